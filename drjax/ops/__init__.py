@@ -1,0 +1,1 @@
+"""Array operations, tuned per platform: arrays in, arrays out."""
