@@ -1,0 +1,165 @@
+"""Scores of detected boxes against the boxes that bound the regions of the masks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from drjax.classes import lesion_classes
+from drjax.ops.boxes import paint_boxes, region_boxes
+
+_HIT_IOU = 0.5
+_RECALL_LEVELS = np.linspace(0, 1, 101)
+
+
+def match_detections(
+    boxes: Float[np.ndarray, "boxes 4"],
+    scores: Float[np.ndarray, " boxes"],
+    true_boxes: Float[np.ndarray, "truths 4"],
+) -> Bool[np.ndarray, " boxes"]:
+    """Which detections hit: best first, each claims the free true box it overlaps most.
+
+    A claim needs an IoU of 0.5, so a second detection of one lesion is a false one.
+    """
+    hits = np.zeros(len(boxes), bool)
+    # Reversed, because COCO's evaluation gives a tie in overlap to the later true box.
+    free = np.asarray(true_boxes, np.float64)[::-1]
+    for index in np.argsort(-scores, kind="stable"):
+        if len(free) == 0:
+            break
+        overlaps = _overlaps(boxes[index].astype(np.float64), free)
+        if overlaps.max() >= _HIT_IOU:
+            hits[index] = True
+            free = np.delete(free, overlaps.argmax(), axis=0)
+    return hits
+
+
+def box_average_precision(
+    scores: Float[np.ndarray, " boxes"], hits: Bool[np.ndarray, " boxes"], true_count: int
+) -> float | None:
+    """COCO's AP: the best precision at or beyond each of 101 recall levels, averaged.
+
+    Every detection counts, however many a photo has. Undefined without true boxes.
+
+    >>> round(box_average_precision(np.array([0.9, 0.8]), np.array([False, True]), 1), 3)
+    0.5
+    """
+    if true_count == 0:
+        return None
+    found = np.cumsum(hits[np.argsort(-scores, kind="stable")])
+    precision = np.append(found / np.arange(1, len(found) + 1), 0)
+    envelope = np.maximum.accumulate(precision[::-1])[::-1]
+    return float(envelope[np.searchsorted(found / true_count, _RECALL_LEVELS)].mean())
+
+
+class BoxScorer:
+    """Pools box scores over photos, class by class.
+
+    `ap` is average precision at IoU 0.5. `iou` compares the area that the boxes scored at least
+    `threshold` cover with the area that the true boxes cover.
+    """
+
+    def __init__(self, classes: Sequence[str], threshold: float = 0.5) -> None:
+        self.classes = tuple(classes)
+        self.threshold = threshold
+        self._tallies = [_Tally() for _ in self.classes]
+
+    def add(
+        self,
+        boxes: Float[np.ndarray, "boxes 4"],
+        scores: Float[np.ndarray, " boxes"],
+        labels: Int[np.ndarray, " boxes"],
+        truth_planes: Bool[np.ndarray, "classes height width"],
+        graded: Bool[np.ndarray, " classes"],
+    ) -> None:
+        """Counts one photo, with `boxes` in pixels of its planes. Ungraded classes are left out."""
+        boxes, scores, labels = np.asarray(boxes), np.asarray(scores), np.asarray(labels)
+        per_class = list(zip(self._tallies, truth_planes, graded, strict=True))
+        for label, (tally, plane, is_graded) in enumerate(per_class, start=1):
+            if is_graded:
+                own = labels == label
+                tally.add(boxes[own], scores[own], plane, self.threshold)
+
+    def summary(self) -> dict[str, Any]:
+        """Scores as fractions, ready for JSON, with None where undefined.
+
+        `mean_iou` is over all defined classes; `lesion_mean` leaves out the optic disc.
+        """
+        classes = {
+            name: tally.summary() for name, tally in zip(self.classes, self._tallies, strict=True)
+        }
+        lesions = [classes[name] for name in lesion_classes(self.classes)]
+        return {
+            "classes": classes,
+            "lesion_mean": {
+                key: _mean_of_defined(scores[key] for scores in lesions) for key in ("ap", "iou")
+            },
+            "mean_iou": _mean_of_defined(scores["iou"] for scores in classes.values()),
+            "threshold": self.threshold,
+        }
+
+
+@dataclass
+class _Tally:
+    """What one class has gathered so far."""
+
+    scores: list[float] = field(default_factory=list)
+    hits: list[bool] = field(default_factory=list)
+    photos: int = 0
+    true_boxes: int = 0
+    called_boxes: int = 0
+    intersection: int = 0
+    union: int = 0
+
+    def add(
+        self,
+        boxes: Float[np.ndarray, "boxes 4"],
+        scores: Float[np.ndarray, " boxes"],
+        plane: Bool[np.ndarray, "height width"],
+        threshold: float,
+    ) -> None:
+        true_boxes, _ = region_boxes(plane[None])
+        called_boxes = boxes[scores >= threshold]
+        self.scores += scores.tolist()
+        self.hits += match_detections(boxes, scores, true_boxes).tolist()
+        self.photos += 1
+        self.true_boxes += len(true_boxes)
+        self.called_boxes += len(called_boxes)
+        shape = (plane.shape[0], plane.shape[1])
+        true_area, called_area = _covered(true_boxes, shape), _covered(called_boxes, shape)
+        self.intersection += int(np.count_nonzero(true_area & called_area))
+        self.union += int(np.count_nonzero(true_area | called_area))
+
+    def summary(self) -> dict[str, Any]:
+        scores, hits = np.array(self.scores), np.array(self.hits, bool)
+        return {
+            "ap": box_average_precision(scores, hits, self.true_boxes),
+            "iou": self.intersection / self.union if self.union else None,
+            "true_boxes": self.true_boxes,
+            "predicted_boxes": self.called_boxes,
+            "photos": self.photos,
+        }
+
+
+def _overlaps(
+    box: Float[np.ndarray, " 4"], others: Float[np.ndarray, "boxes 4"]
+) -> Float[np.ndarray, " boxes"]:
+    """IoU in NumPy: JAX would compile anew for each count of boxes, and round to float32."""
+    sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
+    intersection = sides.clip(0).prod(-1)
+    areas = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(-1)
+    return intersection / (areas - intersection)
+
+
+def _covered(
+    boxes: Float[np.ndarray, "boxes 4"], shape: tuple[int, int]
+) -> Bool[np.ndarray, "height width"]:
+    count = len(boxes)
+    return paint_boxes(boxes, np.ones(count, np.float32), np.ones(count, int), 1, shape)[0] > 0
+
+
+def _mean_of_defined(values: Iterable[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return sum(defined) / len(defined) if defined else None
