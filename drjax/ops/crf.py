@@ -124,19 +124,23 @@ def _softmax(log_odds: Float[Array, "height labels-1 width"]) -> Planes:
 
 def _smooth(planes: Planes, sigma: float) -> Planes:
     """Applies the smoothness kernel, which separates by axis, normalisation included."""
-    return _smooth_along(_smooth_along(planes, sigma, axis=0), sigma, axis=2)
-
-
-def _smooth_along(planes: Planes, sigma: float, axis: int) -> Planes:
-    length = planes.shape[axis]
-    radius = min(math.ceil(3 * sigma), length - 1)
+    height, _, width = planes.shape
+    radius = min(math.ceil(3 * sigma), max(height, width) - 1)
     taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
-    row_sums = np.convolve(np.ones(length), taps)[radius : radius + length]
-    other_axes = [other for other in range(3) if other != axis]
-    scale = jnp.asarray(np.expand_dims(row_sums**-0.5, other_axes), jnp.float32)
-    padded = jnp.pad(planes * scale, [(radius * (each == axis),) * 2 for each in range(3)])
-    # Shifted slices, since XLA's depthwise convolution is slow on a CPU.
-    return scale * sum(
-        tap * lax.slice_in_dim(padded, shift, shift + length, axis=axis)
-        for shift, tap in enumerate(taps.tolist())
-    )
+
+    def inverse_root_of_row_sums(length: int) -> Float[Array, " length"]:
+        row_sums = np.convolve(np.ones(length), taps)[radius : radius + length]
+        return jnp.asarray(row_sums**-0.5, jnp.float32)
+
+    def convolve(padded: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
+        # Shifted slices, since XLA's depthwise convolution is slow on a CPU.
+        terms = (
+            tap * lax.slice_in_dim(padded, shift, shift + planes.shape[axis], axis=axis)
+            for shift, tap in enumerate(taps.tolist())
+        )
+        return functools.reduce(jnp.add, terms)
+
+    scale = inverse_root_of_row_sums(height)[:, None, None] * inverse_root_of_row_sums(width)
+    # Padding between the two passes would be fused with the first and stop it from vectorising.
+    padded = jnp.pad(scale * planes, ((radius, radius), (0, 0), (radius, radius)))
+    return scale * convolve(convolve(padded, axis=0), axis=2)

@@ -1,7 +1,7 @@
 """A hash set of fixed size that inserts and finds whole arrays of keys at once.
 
 A key is one or more 32-bit words along the first axis, because JAX has no 64-bit integers by
-default. The set is the array of its slots, probed quadratically.
+default. The set keeps an array of slots for each word, and probes them quadratically.
 """
 
 import jax.numpy as jnp
@@ -12,15 +12,15 @@ from jaxtyping import Array, Bool, Int32, Shaped, UInt32
 VACANT = np.uint32(2**32 - 1)
 """Marks a free slot, so no key may begin with this word."""
 
-Table = UInt32[Array, "words slots"]
-Keys = UInt32[Array, "words keys"]
-Slots = Int32[Array, " keys"]
+Table = tuple[UInt32[Array, " slots"], ...]
+Keys = UInt32[Array, "words *keys"]
+Slots = Int32[Array, "*keys"]
 
 
 def empty(words: int, capacity: int) -> Table:
     """A set that `capacity` keys leave at least half free."""
     # Quadratic probing visits every slot only if their number is a power of two.
-    return jnp.full((words, 1 << (2 * capacity - 1).bit_length()), VACANT)
+    return (jnp.full(1 << (2 * capacity - 1).bit_length(), VACANT),) * words
 
 
 def occupied(table: Table) -> Bool[Array, " slots"]:
@@ -39,11 +39,12 @@ def insert(
         claims = take(table[0], slots) == VACANT
         matches = jnp.ones_like(claims)
         # Rivals for a slot are thinned out word by word, so it never holds parts of two keys.
-        for index, word in enumerate(keys):
-            targets = jnp.where(claims & matches, slots, table.shape[1])
-            table = table.at[index, targets].set(word, mode="drop", wrap_negative_indices=False)
-            matches &= take(table[index], slots) == word
-        return table, _advance(table, slots, matches, probes), matches.all(), probes + 1
+        updated = []
+        for stored, word in zip(table, keys, strict=True):
+            targets = jnp.where(claims & matches, slots, len(stored))
+            updated.append(stored.at[targets].set(word, mode="drop", wrap_negative_indices=False))
+            matches &= take(updated[-1], slots) == word
+        return tuple(updated), _advance(table, slots, matches, probes), matches.all(), probes + 1
 
     start = table, _home(table, keys), jnp.bool_(False), jnp.int32(0)
     table, slots, placed, _ = lax.while_loop(
@@ -78,11 +79,11 @@ def _home(table: Table, keys: Keys) -> Slots:
     for word in keys:
         # Fibonacci hashing: the top bits of the product spread neighbouring keys evenly.
         mixed = ((mixed ^ (mixed >> 15)) + word) * np.uint32(0x9E3779B1)
-    slot_bits = table.shape[1].bit_length() - 1
+    slot_bits = len(table[0]).bit_length() - 1
     return (mixed >> (32 - slot_bits)).astype(jnp.int32)
 
 
 def _advance(
-    table: Table, slots: Slots, settled: Bool[Array, " keys"], probes: Int32[Array, ""]
+    table: Table, slots: Slots, settled: Bool[Array, "*keys"], probes: Int32[Array, ""]
 ) -> Slots:
-    return jnp.where(settled, slots, (slots + probes + 1) & (table.shape[1] - 1))
+    return jnp.where(settled, slots, (slots + probes + 1) & (len(table[0]) - 1))

@@ -10,7 +10,6 @@ step along each axis, largest fractional part first.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -136,22 +135,19 @@ def _simplices(
     """The keys of the corners around each pixel, and their barycentric weights."""
     points = jnp.matmul(geometry.basis, features, precision="highest")
     floors = jnp.floor(points)
-    fractions = list(points - floors)
+    fractions = points - floors
     # Counting comparisons is far quicker than sorting five values. Ties go to the earlier axis.
-    ranks = [jnp.zeros(points.shape[1], jnp.int32)] * _FEATURES
-    for earlier, later in itertools.combinations(range(_FEATURES), 2):
-        overtaken = fractions[later] > fractions[earlier]
-        ranks[earlier] += overtaken
-        ranks[later] += ~overtaken
-
-    corner = jnp.arange(_CORNERS)[:, None]
-    keys = jnp.asarray(geometry.origin_key)[:, None, None]
+    axes = jnp.arange(_FEATURES)[:, None]
+    ranks = sum(
+        jnp.where(rival < axes, fraction >= fractions, fraction > fractions).astype(jnp.float32)
+        for rival, fraction in enumerate(fractions)
+    )
+    corner = jnp.arange(_CORNERS, dtype=jnp.float32)[:, None]
+    first_keys = jnp.matmul(geometry.key_steps.T, floors.astype(jnp.int32).astype(jnp.uint32))
+    keys = (first_keys + geometry.origin_key[:, None])[:, None]
     weights = (corner == 0).astype(jnp.float32)
-    for floor, fraction, rank, step in zip(
-        floors, fractions, ranks, geometry.key_steps, strict=True
-    ):
-        coordinate = floor.astype(jnp.int32) + (rank < corner)
-        keys += coordinate.astype(jnp.uint32) * step[:, None, None]
+    for fraction, rank, step in zip(fractions, ranks, geometry.key_steps, strict=True):
+        keys += jnp.where(rank < corner, step[:, None, None], 0)
         weights += jnp.where(corner == rank + 1, fraction, jnp.where(corner == rank, -fraction, 0))
     return keys, weights
 
@@ -168,7 +164,7 @@ def _enclose_pixels(
     height, width, _ = image.shape
     rows = _strip_rows(height, width)
     table = hash_set.empty(len(geometry.origin_key), capacity)
-    max_probes = _PROBES_BEFORE_GROWING if may_give_up else table.shape[1]
+    max_probes = _PROBES_BEFORE_GROWING if may_give_up else len(table[0])
     y, x = jnp.indices((rows, width), jnp.float32).reshape(2, -1)
     Pair = tuple[Array, Array]
 
@@ -177,8 +173,8 @@ def _enclose_pixels(
         features = jnp.stack([x, y + top, *colours.T.astype(jnp.float32)])
         keys, weights = _simplices(features, geometry)
         # With no probes allowed, the strips after a failure cost next to nothing and fail too.
-        table, slots, fits = hash_set.insert(table, keys.reshape(len(keys), -1), fits * max_probes)
-        return (table, fits), (slots.reshape(weights.shape), weights)
+        table, slots, fits = hash_set.insert(table, keys, fits * max_probes)
+        return (table, fits), (slots, weights)
 
     strips = jnp.arange(0, height, rows), image.reshape(-1, rows * width, 3)
     (table, fits), (slots, weights) = lax.scan(enclose_strip, (table, jnp.bool_(True)), strips)
@@ -195,7 +191,9 @@ def _connect(
     """Numbers the points in the set and finds their neighbours."""
     occupied = hash_set.occupied(table)
     point_in_slot = jnp.where(occupied, jnp.cumsum(occupied, dtype=jnp.int32), 0)
-    keys = jnp.zeros((len(table), capacity + 1), jnp.uint32).at[:, point_in_slot].set(table)
+    keys = jnp.stack(
+        [jnp.zeros(capacity + 1, jnp.uint32).at[point_in_slot].set(word) for word in table]
+    )
     points = jnp.arange(capacity + 1, dtype=jnp.int32)
     in_use = (points > 0) & (points <= occupied.sum())
 

@@ -85,7 +85,7 @@ def test_smoothness_alone_is_exact_but_for_its_tails(height, width, sigma):
     np.testing.assert_allclose(dense_crf(probabilities, image, settings), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("noise_levels", [2, 24, 256])
+@pytest.mark.parametrize("noise_levels", [2, 11, 256])
 def test_noise_that_outgrows_the_smaller_lattices_still_matches_pydensecrf(noise_levels):
     # The three images need the smallest, the middle and the largest capacity in turn.
     probabilities, _ = drawn_scene(200, 301, labels=2)
