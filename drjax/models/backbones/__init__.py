@@ -1,0 +1,1 @@
+"""Encoders. Each returns its feature maps by name."""

@@ -1,0 +1,53 @@
+"""DeepLabV3+ (Chen et al. 2018), which the paper calls DeepLabV3."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from drjax.models.backbones.resnet import ResNet
+from drjax.models.layers import Conv, ConvNormRelu, class_scores
+from drjax.models.segmenter import Segmenter
+from drjax.ops.layout import Maps
+from drjax.ops.resize import upsample
+
+
+class ASPP(nn.Module):
+    """Atrous spatial pyramid pooling: a 1x1 and dilated 3x3 branches, projected to `features`."""
+
+    features: int = 256
+    rates: tuple[int, ...] = (6, 12, 18)
+    image_pooling: bool = False
+
+    @nn.compact
+    def __call__(self, x: Maps, train: bool = False) -> Maps:
+        branches = [ConvNormRelu(self.features, 1, name="pointwise")(x, train)]
+        for rate in self.rates:
+            branches.append(ConvNormRelu(self.features, 3, rate, name=f"rate{rate}")(x, train))
+        if self.image_pooling:
+            # No batch norm: a batch of one frame would leave it a single value a channel.
+            pooled = nn.relu(Conv(self.features, 1, name="pooled")(x.mean((1, 2), keepdims=True)))
+            branches.append(jnp.broadcast_to(pooled, branches[0].shape))
+        return ConvNormRelu(self.features, 1, name="project")(jnp.concatenate(branches, -1), train)
+
+
+class DeepLabV3Plus(Segmenter):
+    """A ResNet of the given `depth` at output stride 16, ASPP, and a decoder at stride 4."""
+
+    depth: int = 18
+    features: int = 256
+    rates: tuple[int, ...] = (6, 12, 18)
+    image_pooling: bool = False
+
+    @property
+    def stride(self) -> int:
+        return 16
+
+    @nn.compact
+    def logits(self, images: Maps, train: bool) -> Maps:
+        features = ResNet(self.depth, output_stride=16, name="backbone")(images, train)
+        aspp = ASPP(self.features, self.rates, self.image_pooling, name="aspp")
+        context = upsample(aspp(features["layer4"], train), 4)
+        detail = ConvNormRelu(48, 1, name="detail")(features["layer1"], train)
+        x = jnp.concatenate([context, detail], axis=-1)
+        for layer in (1, 2):
+            x = ConvNormRelu(self.features, name=f"decode{layer}")(x, train)
+        return upsample(class_scores(self.num_classes)(x), 4)

@@ -1,0 +1,43 @@
+"""FCN-8s (Long, Shelhamer and Darrell 2015), with the paper's extra skip from the input."""
+
+import flax.linen as nn
+
+from drjax.models.backbones.vgg import VGG
+from drjax.models.layers import Conv
+from drjax.models.segmenter import Segmenter
+from drjax.ops.layout import Maps
+from drjax.ops.resize import upsample
+
+
+class FCN(Segmenter):
+    """VGG-16 with its two hidden dense layers as convolutions.
+
+    With `train=True` it needs a `dropout` random key.
+
+    Attributes:
+        hidden: the channels of fc6 and fc7. Pretrained weights need 4096.
+    """
+
+    hidden: int = 4096
+    dropout: float = 0.5
+
+    @property
+    def stride(self) -> int:
+        return 32
+
+    @nn.compact
+    def logits(self, images: Maps, train: bool) -> Maps:
+        def scores(x: Maps, source: str) -> Maps:
+            # VGG's features are large, so any start but zero gives wild first logits.
+            zeros = nn.initializers.zeros
+            return Conv(self.num_classes, 1, kernel_init=zeros, name=f"scores_{source}")(x)
+
+        features = VGG(name="backbone")(images)
+        x = features["pool5"]
+        for name, size in (("fc6", 7), ("fc7", 1)):
+            x = nn.relu(Conv(self.hidden, size, name=name)(x))
+            x = nn.Dropout(self.dropout, deterministic=not train)(x)
+        x = scores(x, "fc7")
+        for source in ("pool4", "pool3"):
+            x = upsample(x, 2) + scores(features[source], source)
+        return upsample(x, 8) + scores(images, "input")

@@ -1,0 +1,36 @@
+"""What every segmentation network shares."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from drjax.ops.layout import Maps, pad_to_multiple
+
+
+class Segmenter(nn.Module):
+    """Maps normalised images of any size to float32 logits of the same size.
+
+    A subclass gives `stride` and `logits`, which sees only sizes that divide by the stride.
+
+    Attributes:
+        num_classes: the number of output channels, background included.
+        dtype: the type of the activations. Variables are float32.
+    """
+
+    num_classes: int = 6
+    dtype: DTypeLike = jnp.float32
+
+    @property
+    def stride(self) -> int:
+        raise NotImplementedError
+
+    def logits(self, images: Maps, train: bool) -> Maps:
+        raise NotImplementedError
+
+    def __call__(
+        self, images: Float[Array, "batch height width 3"], train: bool = False
+    ) -> Float[Array, "batch height width classes"]:
+        _, height, width, _ = images.shape
+        logits = self.logits(pad_to_multiple(images.astype(self.dtype), self.stride), train)
+        return logits[:, :height, :width].astype(jnp.float32)

@@ -1,0 +1,121 @@
+"""Convolution, with its lowering chosen by platform and shape."""
+
+import itertools
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from drjax.ops import winograd
+from drjax.ops.layout import (
+    Maps,
+    batch_to_space,
+    ceil_div,
+    depth_to_space,
+    pad_to,
+    pad_to_multiple,
+    space_to_batch,
+    space_to_depth,
+)
+from drjax.ops.lowering import use_cpu_rewrites
+
+Kernel = Float[Array, "size size inputs outputs"]
+
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
+# With fewer channels Winograd's transforms cost more than the products they save.
+_WINOGRAD_MIN_CHANNELS = 16
+
+
+def conv(x: Maps, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> Maps:
+    """Convolves with a square kernel of odd size, zero-padded by its reach on every side."""
+    size, _, inputs, outputs = kernel.shape
+    if not use_cpu_rewrites() or (stride > 1 and dilation > 1):
+        padding = [(dilation * (size // 2),) * 2] * 2
+        return lax.conv_general_dilated(
+            x, kernel.astype(x.dtype), (stride,) * 2, padding, None, (dilation,) * 2, _LAYOUT
+        )
+    # CPUs gain nothing from half precision, and Winograd's transforms would magnify its error.
+    dtype, x, kernel = x.dtype, x.astype(jnp.float32), kernel.astype(jnp.float32)
+    if size == 1:
+        y = _pointwise(_subsample(x, stride), kernel[0, 0])
+    elif (size, stride) == (3, 1) and _winograd_pays(x.shape, min(inputs, outputs), dilation):
+        y = _dilated_winograd(x, kernel, dilation)
+    elif dilation > 1:
+        y = _inside_taps(x, kernel, dilation)
+    else:
+        y = _unfolded(x, kernel, stride)
+    return y.astype(dtype)
+
+
+def conv_transpose(x: Maps, kernel: Kernel) -> Maps:
+    """Doubles height and width, as `lax.conv_transpose` does with stride 2 and `SAME` padding.
+
+    The kernel is 2x2 or 4x4.
+    """
+    size, _, inputs, outputs = kernel.shape
+    kernel = kernel.astype(x.dtype)
+    if not use_cpu_rewrites():
+        return lax.conv_transpose(x, kernel, (2, 2), "SAME", dimension_numbers=_LAYOUT)
+    # Each of the four output phases is an ordinary convolution of the input.
+    # Phase p's tap t is the kernel's tap 2t + 1 - p, once that is padded to twice an odd size.
+    reach = size // 2 - 1
+    kernel = jnp.pad(kernel, ((reach, reach), (reach, reach), (0, 0), (0, 0)))
+    taps = 2 * reach + 1
+    phases = kernel.reshape(taps, 2, taps, 2, inputs, outputs)[:, ::-1, :, ::-1]
+    phases = phases.transpose(0, 2, 4, 1, 3, 5).reshape(taps, taps, inputs, 4 * outputs)
+    return depth_to_space(conv(x, phases), 2)
+
+
+def _pointwise(x: Maps, matrix: Float[Array, "inputs outputs"]) -> Maps:
+    return (x.reshape(-1, x.shape[3]) @ matrix).reshape(*x.shape[:3], -1)
+
+
+def _subsample(x: Maps, stride: int) -> Maps:
+    # A strided slice's gradient is an interior padding, which XLA's CPU backend runs slowly.
+    x = pad_to_multiple(x, stride)
+    batch, height, width, channels = x.shape
+    return x.reshape(batch, height // stride, stride, width // stride, stride, channels)[
+        :, :, 0, :, 0
+    ]
+
+
+def _winograd_pays(shape: tuple[int, ...], channels: int, dilation: int) -> bool:
+    """Compares its count of products, padding included, with that of the taps inside the map."""
+    tiled = direct = 1
+    for side in shape[1:3]:
+        tiled *= dilation * ceil_div(side, dilation * winograd.TILE) * winograd.WINDOW
+        direct *= side + 2 * max(0, side - dilation)
+    return channels >= _WINOGRAD_MIN_CHANNELS and 4 * tiled < 3 * direct
+
+
+def _dilated_winograd(x: Maps, kernel: Kernel, dilation: int) -> Maps:
+    y = winograd.winograd_conv(space_to_batch(pad_to_multiple(x, dilation), dilation), kernel)
+    return batch_to_space(y, dilation)[:, : x.shape[1], : x.shape[2]]
+
+
+def _inside_taps(x: Maps, kernel: Kernel, dilation: int) -> Maps:
+    """A product for each tap, over only the pixels where it falls inside the map."""
+    _, height, width, _ = x.shape
+    size = kernel.shape[0]
+    y = jnp.zeros((*x.shape[:3], kernel.shape[3]), x.dtype)
+    for row, column in itertools.product(range(size), repeat=2):
+        down, right = (dilation * (tap - size // 2) for tap in (row, column))
+        if abs(down) < height and abs(right) < width:
+            top, bottom, left, far = max(down, 0), max(-down, 0), max(right, 0), max(-right, 0)
+            part = _pointwise(x[:, top : height - bottom, left : width - far], kernel[row, column])
+            y += jnp.pad(part, ((0, 0), (bottom, top), (far, left), (0, 0)))
+    return y
+
+
+def _unfolded(x: Maps, kernel: Kernel, stride: int) -> Maps:
+    """One product with the stacked taps, each a plain slice of one phase of the stride."""
+    size, _, inputs, outputs = kernel.shape
+    height, width = (ceil_div(side, stride) for side in x.shape[1:3])
+    margin = ceil_div(size // 2, stride) * stride
+    phases = space_to_depth(pad_to(x, height * stride, width * stride, margin), stride)
+    offsets = [divmod(margin - size // 2 + tap, stride) for tap in range(size)]
+    taps = []
+    for (top, row_phase), (left, column_phase) in itertools.product(offsets, repeat=2):
+        first = (row_phase * stride + column_phase) * inputs
+        taps.append(phases[:, top : top + height, left : left + width, first : first + inputs])
+    return _pointwise(jnp.concatenate(taps, axis=-1), kernel.reshape(-1, outputs))

@@ -1,0 +1,66 @@
+"""Resizing with pixel centres at half-integers, as in OpenCV and PyTorch."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Shaped
+
+from drjax.ops.layout import Maps
+
+
+def upsample(x: Maps, factor: int) -> Maps:
+    """Bilinear enlargement by a whole factor, which needs only each pixel's two neighbours."""
+    return _upsample_axis(_upsample_axis(x, factor, axis=2), factor, axis=1)
+
+
+def resize(
+    x: Shaped[Array, "..."], size: tuple[int, int], *, axes: tuple[int, int] = (-2, -1)
+) -> Float[Array, "..."]:
+    """Resizes two axes to `size`: by area averaging where one shrinks, else bilinearly."""
+    steps = [(axis % x.ndim, new) for axis, new in zip(axes, size, strict=True)]
+    # Whole rows are cheap to gather, so the inner axis goes when the map is at its smallest.
+    if size[0] > x.shape[axes[0]]:
+        steps.reverse()
+    for axis, new in steps:
+        x = lax.optimization_barrier(_resize_axis(x, new, axis))
+    return x
+
+
+def _upsample_axis(x: Array, factor: int, axis: int) -> Array:
+    length = x.shape[axis]
+    take = functools.partial(lax.slice_in_dim, x, axis=axis)
+    before = jnp.concatenate([take(0, 1), take(0, length - 1)], axis)
+    after = jnp.concatenate([take(1, length), take(length - 1, length)], axis)
+    offsets = (np.arange(factor) + 0.5) / factor - 0.5
+    weights = np.stack([np.maximum(-offsets, 0), 1 - np.abs(offsets), np.maximum(offsets, 0)])
+    taps = jnp.stack([before, x, after])
+    y = jnp.tensordot(weights.T.astype(x.dtype), taps, 1)
+    return jnp.moveaxis(y, 0, axis + 1).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
+
+
+def _resize_axis(x: Array, new: int, axis: int) -> Array:
+    if new == x.shape[axis]:
+        return x.astype(jnp.float32)
+    sources, weights = _taps(x.shape[axis], new)
+    weights = weights.reshape(*weights.shape, *(1,) * (x.ndim - axis - 1)).astype(np.float32)
+    terms = [
+        weight * jnp.take(x, source, axis, mode="clip")
+        for source, weight in zip(sources, weights, strict=True)
+    ]
+    return functools.reduce(jnp.add, terms)
+
+
+def _taps(
+    old: int, new: int
+) -> tuple[Shaped[np.ndarray, "taps new"], Float[np.ndarray, "taps new"]]:
+    """The source pixels of each output pixel, and their weights."""
+    ratio = old / new
+    # Bilinear interpolation is the area average over a footprint one source pixel wide.
+    footprint = max(ratio, 1.0)
+    start = (np.arange(new) + 0.5) * ratio - footprint / 2
+    sources = np.floor(start).astype(np.int32) + np.arange(int(np.ceil(footprint)) + 1)[:, None]
+    overlap = np.minimum(sources + 1, start + footprint) - np.maximum(sources, start)
+    used = (overlap > 1e-9).any(axis=1)
+    return sources[used].clip(0, old - 1), overlap[used].clip(0) / footprint
