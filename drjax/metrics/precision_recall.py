@@ -1,0 +1,89 @@
+"""Areas under the precision-recall curve, from histograms that add up over photos."""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Int32, Int64
+
+from drjax.metrics.tally import tally
+from drjax.metrics.undefined import Score
+
+# aupr11's thresholds from 0.1 to 0.9. The even tenths are also 8-bit and 16-bit levels (51 / 255),
+# which a multiplication by 1 / 255 can leave one float too high; that is still not "above".
+_TENTHS = (np.arange(1, 10) / 10).astype(np.float32)
+_TENTHS[1::2] = np.nextafter(_TENTHS[1::2], np.float32(1))
+
+_EVEN_STEPS = 1 << 18
+_DROPPED_BITS = 13  # Of float32's 23, which leaves 1,024 steps an octave.
+_HALF = int(np.float32(0.5).view(np.int32)) >> _DROPPED_BITS
+_CLOSEST_TO_ONE = np.float32(2**-25)  # Below 1 - p for every float32 p under 1.
+_LOG_STEPS = 2 * _HALF - (int(_CLOSEST_TO_ONE.view(np.int32)) >> _DROPPED_BITS)
+BINS = _LOG_STEPS + _EVEN_STEPS + len(_TENTHS) + 1
+
+
+@jax.jit
+def score_histogram(
+    probabilities: Float[Array, "*pixels"],
+    truth: Bool[Array, "*pixels"],
+    valid: Bool[Array, "*#pixels"] | None = None,
+) -> Int32[Array, "2 bins"]:
+    """One class's probabilities, binned: row 0 for pixels outside the truth, row 1 for inside.
+
+    Bins narrow toward 0 and 1, where a network's outputs crowd, and no two 16-bit levels share
+    one. Values are clipped to [0, 1], and NaN counts as 0.
+    """
+    return tally(truth.astype(bool), probabilities, valid, _bin_of, (2, BINS))
+
+
+def average_precision(histogram: Int[ArrayLike, "2 bins"]) -> Score:
+    """The sum of precision times the step in recall, as scikit-learn's; None without truth.
+
+    >>> scores, truth = jnp.array([0.1, 0.4, 0.35, 0.8]), jnp.array([False, False, True, True])
+    >>> round(average_precision(score_histogram(scores, truth)), 4)
+    0.8333
+    """
+    negatives, positives = np.asarray(histogram, np.int64)[:, ::-1]
+    steps = np.flatnonzero(positives)
+    if not steps.size:
+        return None
+    hits = np.cumsum(positives[steps])
+    precision = hits / (hits + np.cumsum(negatives)[steps])
+    return float((precision * positives[steps]).sum() / hits[-1])
+
+
+def aupr11(histogram: Int[ArrayLike, "2 bins"]) -> Score:
+    """The trapezoid area over thresholds 0, 0.1, ..., 1, as in IDRiD papers; None without truth.
+
+    A pixel is called if it is strictly above the threshold, except that 0 calls every pixel.
+    Precision is 1 where nothing is called.
+    """
+    by_tenth = np.add.reduceat(np.asarray(histogram, np.int64), _first_bin_of_tenths(), axis=1)
+    false_alarms, hits = np.cumsum(np.pad(by_tenth[:, ::-1], ((0, 0), (1, 0))), axis=1)
+    if not hits[-1]:
+        return None
+    called = hits + false_alarms
+    precision = np.where(called > 0, hits / np.maximum(called, 1), 1)
+    return float(np.trapezoid(precision, hits) / hits[-1])
+
+
+def _bin_of(probabilities: Float[Array, " n"]) -> Int32[Array, " n"]:
+    """A sum of rising step functions, so it has a bin edge wherever one of them has."""
+    p = probabilities.astype(jnp.float32)
+    p = jnp.where(p > 0, jnp.minimum(p, 1), 0)
+    # A float's leading bits are a logarithm that is exactly monotone on every platform.
+    to_nearer_end = jnp.where(p < 0.5, p, jnp.maximum(1 - p, _CLOSEST_TO_ONE))
+    logarithm = lax.bitcast_convert_type(to_nearer_end, jnp.int32) >> _DROPPED_BITS
+    index = jnp.where(p < 0.5, logarithm, 2 * _HALF - logarithm)
+    index += (p * _EVEN_STEPS).astype(jnp.int32)
+    for tenth in _TENTHS:
+        index += p > tenth
+    return index
+
+
+@cache
+def _first_bin_of_tenths() -> Int64[np.ndarray, " 10"]:
+    last_bins = np.asarray(jax.jit(_bin_of)(_TENTHS), np.int64)
+    return np.concatenate([[0], last_bins + 1])

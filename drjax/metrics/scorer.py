@@ -1,0 +1,99 @@
+"""Scores a stream of photos."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float
+
+from drjax.classes import lesion_classes
+from drjax.metrics.lesions import check_min_overlap
+from drjax.metrics.photo import Photo, PhotoCounts, count_photo
+from drjax.metrics.precision_recall import BINS
+from drjax.metrics.summary import photo_row, summarise, summarise_lesions
+
+# Blending tiles or resizing can leave a probability just outside [0, 1].
+_ROUNDING = 0.01
+
+
+class Scorer:
+    """Takes photos one at a time, of any sizes, and keeps only their counts.
+
+    Args:
+        classes: the names of the planes; there is no background plane.
+        detailed: False skips the BF and lesion-level scores, which are then None.
+        min_overlap: the share of a lesion that must be covered to find it; 0 is any overlap.
+
+    Example:
+        >>> probabilities, truth = np.array([[[0.9, 0.6, 0.1]]]), np.array([[[True, False, False]]])
+        >>> scorer = Scorer(["MA"], detailed=False)
+        >>> scorer.add("eye.jpg", probabilities, probabilities > 0.5, truth)
+        >>> scorer.summary()["classes"]["MA"]["iou"], scorer.rows()[0]["MA_ap"]
+        (0.5, 1.0)
+    """
+
+    def __init__(
+        self, classes: Sequence[str], detailed: bool = True, min_overlap: float = 0.0
+    ) -> None:
+        check_min_overlap(min_overlap)
+        self._classes, self._detailed, self._min_overlap = tuple(classes), detailed, min_overlap
+        self._names: list[str] = []
+        self._photos: list[PhotoCounts] = []
+        self._histograms = np.zeros((len(self._classes), 2, BINS), np.int64)
+
+    def add(
+        self,
+        name: str,
+        probabilities: Float[ArrayLike, "classes height width"],
+        masks: Bool[ArrayLike, "classes height width"],
+        truth: Bool[ArrayLike, "classes height width"],
+        graded: Bool[ArrayLike, " classes"] | None = None,
+        valid: Bool[ArrayLike, "height width"] | None = None,
+    ) -> None:
+        """Counts a photo. `masks` are the model's decisions; by default everything counts."""
+        scores = np.asarray(probabilities, np.float32)
+        photo = Photo(
+            scores,
+            np.asarray(masks, bool),
+            np.asarray(truth, bool),
+            np.ones(len(self._classes), bool) if graded is None else np.asarray(graded, bool),
+            np.ones(scores.shape[1:], bool) if valid is None else np.asarray(valid, bool),
+        )
+        _check(name, photo, len(self._classes))
+        counts, histograms = count_photo(
+            photo, self._classes, detailed=self._detailed, min_overlap=self._min_overlap
+        )
+        self._names.append(name)
+        self._photos.append(counts)
+        self._histograms += histograms
+
+    def summary(self) -> dict[str, Any]:
+        """The contents of metrics.json, for the photos so far; docs/metrics.md lists the keys."""
+        lesion_level = None
+        if self._detailed:
+            lesion_level = {
+                name: summarise_lesions(self._photos, name, self._min_overlap)
+                for name in lesion_classes(self._classes)
+            }
+        pixel_level = summarise(self._photos, self._histograms, self._classes)
+        return pixel_level | {"lesion_level": lesion_level}
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows of per_image.csv, in the order added."""
+        return [
+            {"file": name, **photo_row(counts, self._classes)}
+            for name, counts in zip(self._names, self._photos, strict=True)
+        ]
+
+
+def _check(name: str, photo: Photo, classes: int) -> None:
+    shape = photo.probabilities.shape
+    if len(shape) != 3 or shape[0] != classes or 0 in shape:
+        raise ValueError(f"{name}: probabilities must be [{classes}, height, width], not {shape}.")
+    expected = {"masks": shape, "truth": shape, "graded": shape[:1], "valid": shape[1:]}
+    for field, wanted in expected.items():
+        if (given := getattr(photo, field).shape) != wanted:
+            raise ValueError(f"{name}: {field} must have shape {wanted}, not {given}.")
+    low, high = photo.probabilities.min(), photo.probabilities.max()
+    if not (low >= -_ROUNDING and high <= 1 + _ROUNDING):
+        raise ValueError(f"{name}: probabilities must lie in [0, 1], not from {low} to {high}.")

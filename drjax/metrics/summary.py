@@ -1,0 +1,126 @@
+"""From the photos' counts to the contents of metrics.json and per_image.csv."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int64
+
+from drjax.classes import BACKGROUND, lesion_classes
+from drjax.metrics.confusion import confusion_scores, overlap_scores
+from drjax.metrics.lesions import FROC_THRESHOLDS, LesionCounts, sensitivity_at
+from drjax.metrics.photo import ClassCounts, Histograms, PhotoCounts
+from drjax.metrics.precision_recall import aupr11, average_precision
+from drjax.metrics.undefined import Score, count_defined, mean, ratio, weighted_mean
+
+SCORES = ("ap", "aupr11", "iou", "dice", "precision", "recall", "bf")
+
+
+def summarise(
+    photos: Sequence[PhotoCounts], histograms: Histograms, classes: Sequence[str]
+) -> dict[str, Any]:
+    """The pixel scores of a set of photos, and how many photos stand behind them."""
+    graded = {name: _where_graded(photos, name) for name in classes}
+    per_photo = {name: [counts.scores() for counts in graded[name]] for name in classes}
+    pooled = {name: _pooled(graded[name], histograms[i]) for i, name in enumerate(classes)}
+    return {
+        "photos": len(photos),
+        "classes": pooled,
+        "lesion_mean": _means([pooled[name] for name in lesion_classes(classes)]),
+        "paper": _paper(photos, classes),
+        "per_image_mean": {name: _means(per_photo[name]) for name in classes},
+        "photo_counts": {
+            "classes": {name: _photos_behind(per_photo[name]) for name in classes},
+            "paper": {
+                "mean_bf": count_defined(mean(photo.six_way_bf) for photo in photos),
+                "bf": {
+                    name: count_defined(photo.six_way_bf[label] for photo in photos)
+                    for label, name in enumerate((BACKGROUND, *classes))
+                },
+            },
+        },
+    }
+
+
+def summarise_lesions(
+    photos: Sequence[PhotoCounts], name: str, min_overlap: float
+) -> dict[str, Any]:
+    """One class's lesion-level scores."""
+    graded = _where_graded(photos, name)
+    at_masks, swept = np.zeros(3, np.int64), np.zeros((len(FROC_THRESHOLDS), 3), np.int64)
+    for counts in graded:
+        if counts.lesions is not None and counts.froc is not None:
+            at_masks += counts.lesions
+            swept += counts.froc
+    lesions, found, false = at_masks.tolist()
+    return {
+        "sensitivity_at_1": sensitivity_at(swept, len(graded), 1),
+        "sensitivity_at_10": sensitivity_at(swept, len(graded), 10),
+        "sensitivity": ratio(found, lesions),
+        "false_per_photo": ratio(false, len(graded)),
+        "lesions": lesions,
+        "photos": len(graded),
+        "min_overlap": float(min_overlap),
+        "froc": {
+            "thresholds": list(FROC_THRESHOLDS),
+            "sensitivity": [ratio(count, lesions) for count in swept[:, 1]],
+            "false_per_photo": [ratio(count, len(graded)) for count in swept[:, 2]],
+        },
+    }
+
+
+def photo_row(photo: PhotoCounts, classes: Sequence[str]) -> dict[str, Score]:
+    """One photo's scores; every photo has the same columns."""
+    row: dict[str, Score] = {}
+    for name in classes:
+        counts = photo.classes.get(name)
+        cells = counts.scores() if counts else dict.fromkeys(SCORES)
+        if name in lesion_classes(classes):
+            lesions = counts.lesions if counts else None
+            cells |= lesions._asdict() if lesions else dict.fromkeys(LesionCounts._fields)
+        row |= {f"{name}_{key}": value for key, value in cells.items()}
+    paper = _paper([photo], classes)
+    return row | {key: paper[key] for key in ("global_accuracy", "mean_iou", "mean_bf")}
+
+
+def _where_graded(photos: Sequence[PhotoCounts], name: str) -> list[ClassCounts]:
+    return [photo.classes[name] for photo in photos if name in photo.classes]
+
+
+def _means(scores: Collection[dict[str, Score]]) -> dict[str, Score]:
+    return {key: mean(each[key] for each in scores) for key in SCORES}
+
+
+def _photos_behind(scores: Collection[dict[str, Score]]) -> dict[str, int]:
+    defined = {key: count_defined(each[key] for each in scores) for key in SCORES}
+    return {"graded": len(scores), **defined}
+
+
+def _pooled(
+    graded: Sequence[ClassCounts], histogram: Int64[np.ndarray, "2 bins"]
+) -> dict[str, Score]:
+    return {
+        "ap": average_precision(histogram),
+        "aupr11": aupr11(histogram),
+        **overlap_scores(
+            hits=sum(counts.hits for counts in graded),
+            predicted=sum(counts.predicted for counts in graded),
+            true=sum(counts.true for counts in graded),
+        ),
+        "bf": mean(counts.bf for counts in graded),
+    }
+
+
+def _paper(photos: Sequence[PhotoCounts], classes: Sequence[str]) -> dict[str, Any]:
+    names = (BACKGROUND, *classes)
+    confusion = sum((photo.confusion for photo in photos), np.zeros((len(names),) * 2, np.int64))
+    scores = confusion_scores(confusion, names)
+    class_bf = [mean(photo.six_way_bf[label] for photo in photos) for label in range(len(names))]
+    for name, bf in zip(names, class_bf, strict=True):
+        scores["classes"][name]["bf"] = bf
+    return scores | {
+        "mean_bf": mean(mean(photo.six_way_bf) for photo in photos),
+        "weighted_bf": weighted_mean(class_bf, confusion.sum(axis=1)),
+        "labels": list(names),
+        "confusion": confusion.tolist(),
+    }

@@ -1,0 +1,27 @@
+"""Arithmetic on scores that may be undefined, which is None and never NaN or 0."""
+
+from collections.abc import Iterable
+
+Score = float | None
+
+
+def ratio(part: float, whole: float) -> Score:
+    """Undefined for an empty whole."""
+    return float(part / whole) if whole else None
+
+
+def mean(scores: Iterable[Score]) -> Score:
+    """The mean of the defined scores."""
+    defined = [score for score in scores if score is not None]
+    return ratio(sum(defined), len(defined))
+
+
+def weighted_mean(scores: Iterable[Score], weights: Iterable[float]) -> Score:
+    """The weighted mean of the defined scores."""
+    defined = [(s, weight) for s, weight in zip(scores, weights, strict=True) if s is not None]
+    return ratio(sum(s * weight for s, weight in defined), sum(weight for _, weight in defined))
+
+
+def count_defined(scores: Iterable[Score]) -> int:
+    """How many scores stand behind their mean."""
+    return sum(score is not None for score in scores)
