@@ -7,7 +7,7 @@ import optax
 import pytest
 
 from drjax.models.faster_rcnn import FasterRCNN, fit_anchors, network
-from drjax.models.faster_rcnn.anchors import anchor_grid
+from drjax.models.faster_rcnn.anchors import anchor_grid, anchor_stride
 from drjax.models.faster_rcnn.heads import Predictions
 from drjax.models.faster_rcnn.selection import select_detections, select_proposals
 from drjax.models.faster_rcnn.targets import graded_truth, match_anchors, sample_regions
@@ -51,8 +51,27 @@ def test_every_one_of_500_lesions_gets_an_anchor_that_points_at_it():
     np.testing.assert_array_equal(targets.labels[positive], labels[overlaps.argmax(1)])
 
 
+def test_small_and_large_lesions_get_a_like_number_of_positives():
+    sizes = network.IDRID_ANCHOR_SIZES
+    anchors = jnp.concatenate(
+        [
+            anchor_grid([size], (160 // anchor_stride(size),) * 2, anchor_stride(size))
+            for size in sizes
+        ]
+    )
+    corners = np.random.default_rng(0).uniform(50, 66, (40, 1, 2))
+    sides = np.repeat([5, 20], 20)[:, None, None]
+
+    def positives(boxes):
+        truth = graded_truth(boxes, jnp.ones(1, int), jnp.ones(1, bool))
+        return match_anchors(anchors, truth).labels.sum()
+
+    counts = jax.jit(jax.vmap(positives))(np.concatenate([corners, corners + sides], axis=-1))
+    assert 0.5 < counts[:20].mean() / counts[20:].mean() < 2
+
+
 def test_near_misses_are_not_trained():
-    anchors = np.array([[0.0, 0, 10, width] for width in (10, 6, 4, 2)])
+    anchors = np.array([[0.0, 0, 100, height] for height in (100, 60, 42, 20)])
     targets = match_anchors(anchors, graded_truth(anchors[:1], np.array([2]), ALL_GRADED))
     assert targets.labels.tolist() == [2, 2, 0, 0]
     assert targets.counted.tolist() == [True, True, False, True]

@@ -14,8 +14,9 @@ AnchorSizes = tuple[tuple[float, float], ...]
 STRIDES = (4, 8, 16)
 # Under symmetric padding, cell i of a map lies over pixel i * stride, whose centre is 0.5 further.
 FIRST_CELL_CENTRE = 0.5
-# With fewer cells across an anchor, boxes that fall between two cells overlap neither well.
-_MIN_CELLS_ACROSS = 3
+# With fewer cells across an anchor, a box between two cells overlaps neither well. With more, a
+# large lesion matches so many anchors that it outweighs the small ones in the loss.
+_MIN_CELLS_ACROSS = 1.5
 _CANDIDATES_PER_CLASS = 128
 
 

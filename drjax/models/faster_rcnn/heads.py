@@ -18,6 +18,9 @@ _STAGE_AT_STRIDE = {4: "layer1", 8: "layer2", 16: "layer3"}
 _CHANNELS_PER_STRIDE = 16
 # Proposals need only small corrections; this keeps an optimiser step from overshooting them.
 _BOX_OFFSET_UNIT = 0.2
+# Adam moves every weight at one pace, so a layer with thousands of inputs swings far more in a
+# step than the others do, and most of its units die, unless those inputs are small.
+_WIDE_INPUT_GAIN = 0.2
 
 
 class Predictions(NamedTuple):
@@ -109,7 +112,9 @@ class BoxPredictor(nn.Module):
     ) -> Predictions:
         dtype = deep.dtype
         deep = nn.LayerNorm(dtype=dtype, name="norm")(deep.mean(axis=(2, 3)))
-        x = jnp.concatenate([deep, fine.reshape(*fine.shape[:2], -1)], axis=-1)
+        # Edges show in the differences across the grid, which its mean would drown.
+        fine -= fine.mean(axis=(2, 3), keepdims=True)
+        x = _WIDE_INPUT_GAIN * jnp.concatenate([deep, fine.reshape(*fine.shape[:2], -1)], axis=-1)
         x = nn.relu(nn.Dense(self.features, dtype=dtype, name="hidden1")(x))
         x = nn.relu(nn.Dense(self.features, dtype=dtype, name="hidden2")(x))
         logits = nn.Dense(

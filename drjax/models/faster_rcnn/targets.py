@@ -9,7 +9,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from drjax.ops.boxes import box_iou, box_sizes, decode_boxes, encode_boxes, paired_iou
 
 _POSITIVE_IOU = 0.5
-_NEGATIVE_ANCHOR_IOU = 0.35
+_NEGATIVE_ANCHOR_IOU = 0.4
+# Pixels added to each side of anchors and boxes before they are compared. Plain IoU collapses
+# when a tiny box lies a pixel or two off the grid, and the detector then learns only large ones.
+_MATCHING_MARGIN = 3.0
 _JITTERED_COPIES = 2
 _JITTER = 0.12
 
@@ -45,12 +48,15 @@ def graded_truth(
 
 def match_anchors(anchors: Float[Array, "anchors 4"], truth: Truth) -> Targets:
     """Positives overlap a true box by half, or are its best anchor; near misses aren't trained."""
+    margin = _MATCHING_MARGIN * jnp.array([-1, -1, 1, 1])
+    grown_anchors = anchors + margin
+    grown_boxes = jnp.where(truth.labels[:, None] > 0, truth.boxes + margin, 0)
 
     def claim(index: Int[Array, ""], matches: _Matches) -> _Matches:
         quality, owner = matches
-        overlap = paired_iou(anchors, truth.boxes[index])
+        overlap = paired_iou(grown_anchors, grown_boxes[index])
         # A box's best anchors outrank any plain overlap, so the tiniest lesion gets a positive.
-        # The margin keeps ties, which rounding would otherwise break at random.
+        # The slack keeps ties, which rounding would otherwise break at random.
         overlap += overlap > 0.999 * overlap.max()
         return jnp.maximum(quality, overlap), jnp.where(overlap > quality, index, owner)
 
