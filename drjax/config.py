@@ -1,0 +1,118 @@
+"""A recipe, as typed dataclasses. The defaults are the paper's base recipe.
+
+A misspelt field or a value of the wrong type is an error when it is assigned.
+docs/config.md describes every field.
+"""
+
+from collections.abc import Callable
+from dataclasses import field
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+)
+from pydantic.dataclasses import dataclass
+
+CHECKED = ConfigDict(extra="forbid", validate_assignment=True, allow_inf_nan=False)
+
+Share = Annotated[float, Field(ge=0, le=1)]
+FramingName = Literal["full", "resized", "patches"]
+
+
+def name_of(code: Any) -> str:
+    """Stored files hold only the name of a user's function or class, never its code."""
+    return code if isinstance(code, str) else getattr(code, "__name__", type(code).__name__)
+
+
+@dataclass(config=CHECKED)
+class SplitConfig:
+    scheme: Literal["official", "paper"] = "official"
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.15
+    seed: NonNegativeInt = 0
+
+
+@dataclass(config=CHECKED)
+class DataConfig:
+    source: str | None = None
+    framing: FramingName = "resized"
+    scale: Annotated[float, Field(gt=0, le=4)] = 1.0
+    split: SplitConfig = field(default_factory=SplitConfig)
+    crop: PositiveInt | None = None
+    lesion_share: Share = 0.75
+
+
+@dataclass(config=CHECKED)
+class AugmentConfig:
+    flips: bool = False
+    rotation: NonNegativeFloat = 0.0
+    translation: Share = 0.0
+    colour: Share = 0.0
+
+
+@dataclass(config=CHECKED)
+class ModelConfig:
+    network: Annotated[str | type, PlainSerializer(name_of)] = "DeepLabV3Plus"
+    options: dict[str, Any] = field(default_factory=dict)
+    pretrained: str | None = None
+    head: Literal["softmax", "sigmoid"] = "softmax"
+
+
+@dataclass(config=CHECKED)
+class LossConfig:
+    cross_entropy: NonNegativeFloat = 1.0
+    class_weights: Literal["median", "inverse"] | None = "median"
+    soft_iou: NonNegativeFloat = 0.0
+    tversky: NonNegativeFloat = 0.0
+    false_positive_weight: NonNegativeFloat = 0.3
+    false_negative_weight: NonNegativeFloat = 0.7
+    pool: Literal["batch", "image"] = "batch"
+    custom: tuple[Annotated[Callable[..., Any], PlainSerializer(name_of)], ...] = ()
+
+
+@dataclass(config=CHECKED)
+class OptimizerConfig:
+    name: str = "sgd"
+    learning_rate: PositiveFloat = 0.001
+    momentum: Share = 0.9
+    options: dict[str, Any] = field(default_factory=dict)
+    schedule: str = "constant_schedule"
+    schedule_options: dict[str, Any] = field(default_factory=dict)
+    l2: NonNegativeFloat = 1e-4
+    clip_norm: PositiveFloat | None = None
+
+
+@dataclass(config=CHECKED)
+class TrainConfig:
+    steps: PositiveInt | None = None
+    epochs: PositiveInt = 500
+    batch_size: PositiveInt = 16
+    micro_batch: PositiveInt | None = None
+    memory_gb: PositiveFloat | None = None
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    log_every: PositiveInt = 10
+    checkpoint_every: PositiveInt = 50
+    validate_every: PositiveInt = 100
+
+
+@dataclass(config=CHECKED)
+class CrfConfig:
+    enabled: bool = False
+    options: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(config=CHECKED)
+class Config:
+    seed: NonNegativeInt = 0
+    data: DataConfig = field(default_factory=DataConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    crf: CrfConfig = field(default_factory=CrfConfig)

@@ -1,0 +1,1 @@
+"""Fundus data sets: finding, caching, splitting, cutting and augmenting them."""

@@ -1,0 +1,68 @@
+"""The size at which a network sees a photo, and the frames that it is cut into."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Shaped, UInt8
+
+from drjax.config import FramingName
+from drjax.ops.resize import resize
+
+Size = tuple[int, int]
+
+_FRAME = (1024, 2048)
+
+
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """`full` keeps the photo's shape, `resized` makes one 1024x2048 frame, `patches` four.
+
+    `scale` multiplies those sizes.
+    """
+
+    name: FramingName = "full"
+    scale: float = 1.0
+
+    @property
+    def label(self) -> str:
+        return self.name if self.scale == 1 else f"{self.name}_x{self.scale:g}"
+
+    @property
+    def grid(self) -> int:
+        """Frames along each side."""
+        return 2 if self.name == "patches" else 1
+
+    def size(self, native: tuple[int, ...]) -> Size:
+        """Height and width of the whole resized photo."""
+        frame = native[:2] if self.name == "full" else _FRAME
+        height, width = (self.grid * max(1, round(side * self.scale)) for side in frame)
+        return height, width
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def resize_photo(
+    image: UInt8[Array, "height width 3"], size: Size
+) -> UInt8[Array, "rows columns 3"]:
+    return jnp.round(resize(image, size, axes=(0, 1))).astype(jnp.uint8)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def resize_mask(mask: Bool[Array, "height width"], size: Size) -> Bool[Array, "rows columns"]:
+    """Keeps the half-covered pixels, and one of each lesion too small to cover any."""
+    coverage = resize(mask, size)
+    is_peak = (coverage > 1e-4) & (coverage >= _neighbourhood_maximum(coverage))
+    return (coverage >= 0.5) | is_peak
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def cut(x: Shaped[Array, "..."], grid: int, axis: int = 0) -> list[Shaped[Array, "..."]]:
+    """`grid` by `grid` frames in reading order; `axis` is the height, and the next the width."""
+    return [frame for row in jnp.split(x, grid, axis) for frame in jnp.split(row, grid, axis + 1)]
+
+
+def _neighbourhood_maximum(x: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
+    x = jnp.pad(x, 1)
+    x = jnp.maximum(jnp.maximum(x[:-2], x[1:-1]), x[2:])
+    return jnp.maximum(jnp.maximum(x[:, :-2], x[:, 1:-1]), x[:, 2:])

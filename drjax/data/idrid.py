@@ -1,0 +1,44 @@
+"""The layout of IDRiD's segmentation set (Porwal et al. 2018, CC BY 4.0)."""
+
+from importlib.resources.abc import Traversable
+
+from drjax.classes import CLASSES
+from drjax.data.collection import Collection, LabelledPhoto, PhotoFiles, children, images_by_stem
+from drjax.errors import DrjaxError
+
+HOMEPAGE = "https://ieee-dataport.org/open-access/indian-diabetic-retinopathy-image-dataset-idrid"
+
+# The grading and localisation sets also have "1. Original Images", but not this folder.
+MARKER = "2. All Segmentation Groundtruths"
+_PHOTOS = "1. Original Images"
+_SPLITS = {"train": "a. Training Set", "test": "b. Testing Set"}
+
+
+def read(root: Traversable) -> Collection:
+    """Pairs photos and masks by name. A class without a mask file is absent from that photo."""
+    splits = {}
+    for split, folder in _SPLITS.items():
+        photos = images_by_stem([root / _PHOTOS / folder])
+        masks = images_by_stem(children(root / MARKER / folder))
+        if photos and masks:
+            splits[split] = _pair(photos, masks)
+    if not splits:
+        raise DrjaxError(
+            f"{root} has no split with both photos in '{_PHOTOS}' and masks in '{MARKER}'. "
+            "Unpack 'A. Segmentation.zip' again, or pass the zip itself."
+        )
+    return Collection("idrid", splits)
+
+
+def _pair(photos: dict[str, Traversable], masks: dict[str, Traversable]) -> list[LabelledPhoto]:
+    masks_of: dict[str, dict[str, Traversable]] = {stem: {} for stem in photos}
+    for name, file in masks.items():
+        stem, _, class_name = name.rpartition("_")
+        if class_name not in CLASSES:
+            raise DrjaxError(
+                f"{file} must end in one of _{', _'.join(CLASSES)}. Rename or remove it."
+            )
+        if stem not in photos:
+            raise DrjaxError(f"{file} has no photo named {stem}. Add the photo or remove the mask.")
+        masks_of[stem][class_name] = file
+    return [PhotoFiles(photos[stem], masks_of[stem]) for stem in photos]

@@ -1,0 +1,73 @@
+"""Decodes photos, masks and probability maps."""
+
+import functools
+import io
+
+import numpy as np
+from jaxtyping import Bool, Float32, UInt8
+from PIL import Image, ImageOps
+
+from drjax.errors import DrjaxError
+
+Rgb = UInt8[np.ndarray, "height width 3"]
+Planes = Bool[np.ndarray, "classes height width"]
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
+
+
+def decode_photo(content: bytes, name: str) -> Rgb:
+    return np.asarray(_open(content, name).convert("RGB"))
+
+
+def decode_mask(content: bytes, name: str) -> Bool[np.ndarray, "height width"]:
+    """The pixels over half the file's highest level, whatever its mode and colour.
+
+    Half is where an anti-aliased or JPEG edge lies, and is far above JPEG's specks.
+    """
+    levels = _levels(_open(content, name))
+    mask = levels > levels.max() // 2
+    if mask.all():
+        raise DrjaxError(f"{name} marks the whole frame. A mask's background must be black.")
+    return mask
+
+
+def decode_probabilities(content: bytes, name: str) -> Float32[np.ndarray, "height width"]:
+    """An 8-bit or 16-bit grey file as shares of its range; a binary mask as 0 and 1."""
+    image = _open(content, name)
+    levels = _levels(image)
+    peak = levels.max()
+    if not np.issubdtype(levels.dtype, np.unsignedinteger):
+        raise DrjaxError(f"{name} has pixels of mode {image.mode}. Save it as 8-bit or 16-bit.")
+    coloured = image.mode == "P" and ((levels == 0) | (levels == peak)).all()
+    if coloured or (peak == 1 and levels.dtype == np.uint8):
+        return (levels > 0).astype(np.float32)
+    return levels / np.float32(np.iinfo(levels.dtype).max)
+
+
+def encode_png(image: Rgb) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def _open(content: bytes, name: str) -> Image.Image:
+    """The image, turned as a viewer shows it."""
+    try:
+        image = Image.open(io.BytesIO(content))
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise DrjaxError(f"Can't read {name}: {cause}. Replace or remove that file.") from error
+    return image
+
+
+def _levels(image: Image.Image) -> np.ndarray:
+    """One value a pixel: the strongest colour channel, where the pixel is not transparent."""
+    # JPEG keeps only brightness at full resolution.
+    if image.mode in ("1", "P") or image.format == "JPEG":
+        image = image.convert("L")
+    bands = dict(zip(image.getbands(), map(np.asarray, image.split()), strict=True))
+    alpha = bands.pop("A", None)
+    levels = functools.reduce(np.maximum, bands.values())
+    return levels if alpha is None else np.minimum(levels, alpha)

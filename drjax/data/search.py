@@ -1,0 +1,67 @@
+"""Finds a data set in a folder or zip. A zip is read in place, never unpacked."""
+
+import zipfile
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+from drjax.data import diaretdb1, idrid
+from drjax.data.collection import Collection, children
+from drjax.errors import DrjaxError
+
+GET_IDRID = (
+    f"Download 'A. Segmentation.zip' from {idrid.HOMEPAGE}\n"
+    "and add --data='path/to/A. Segmentation.zip'. To try without it, add --data=synthetic."
+)
+_READERS = {idrid.MARKER: idrid.read, diaretdb1.MARKER: diaretdb1.read}
+_DEPTH = 4
+_LARGEST_MEMBER = 1 << 30
+
+
+def find_collection(path: Path) -> Collection | None:
+    """The data set nearest below `path`. An unpacked one is preferred to a zip."""
+    if path.is_file():
+        return _search(_open_zip(path))[0]
+    collection, archives = _search(path)
+    if collection is not None:
+        return collection
+    found = {archive: _search(_open_zip(archive))[0] for archive in archives}
+    found = {archive: collection for archive, collection in found.items() if collection}
+    _refuse_several(list(found))
+    return next(iter(found.values()), None)
+
+
+def _search(top: Traversable) -> tuple[Collection | None, list[Path]]:
+    """Also returns the zips that it passed."""
+    level, archives = [top], []
+    for _ in range(_DEPTH):
+        hits = [(f, read) for f in level for key, read in _READERS.items() if (f / key).is_dir()]
+        _refuse_several([folder for folder, _ in hits])
+        if hits:
+            folder, read = hits[0]
+            return read(folder), []
+        entries = [entry for folder in level for entry in children(folder)]
+        archives += [e for e in entries if isinstance(e, Path) and _is_zip(e)]
+        level = [entry for entry in entries if entry.is_dir()]
+    return None, archives
+
+
+def _is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip" and zipfile.is_zipfile(path)
+
+
+def _refuse_several(places: list[Traversable]) -> None:
+    if len(places) > 1:
+        raise DrjaxError(f"Both {places[0]} and {places[1]} hold a data set. Give one to --data.")
+
+
+def _open_zip(path: Path) -> Traversable:
+    try:
+        archive = zipfile.ZipFile(path)
+    except zipfile.BadZipFile as error:
+        raise DrjaxError(f"{path} is not a zip, or only part of one.\n{GET_IDRID}") from error
+    for member in archive.infolist():
+        if member.file_size > _LARGEST_MEMBER:
+            raise DrjaxError(
+                f"{path}: {member.filename} unpacks to over the limit of 1 GiB a file."
+            )
+    return zipfile.Path(archive)

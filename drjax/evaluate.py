@@ -1,0 +1,57 @@
+"""Scores a model, or any tool's predictions, at the photos' native size.
+
+  drjax evaluate --model=runs/deeplab_quick --data='A. Segmentation.zip' --out=scores
+  drjax evaluate --predictions=their_masks --data='A. Segmentation.zip' --out=scores
+
+It prints the main scores, and writes metrics.json, per_image.csv and example.png.
+"""
+
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from drjax.command import Overrides, run_command, set_up_process
+from drjax.errors import DrjaxError
+
+_FLAGS = flags.FlagValues()
+flags.DEFINE_string("data", None, "IDRiD's zip or folder, DIARETDB1, or 'synthetic'.", _FLAGS)
+flags.DEFINE_string("out", None, "The folder for the results.", _FLAGS)
+flags.DEFINE_string("model", None, "A finished run or a bundle.", _FLAGS)
+flags.DEFINE_string("predictions", None, "Or a folder of <stem>_<CLASS>.png files.", _FLAGS)
+flags.DEFINE_string("split", "test", "test (the default), validation, train or all.", _FLAGS)
+flags.DEFINE_bool("crf", None, "Or --nocrf. By default as in the model's recipe.", _FLAGS)
+flags.DEFINE_string(
+    "config", None, "The experiment with your own network, or --predictions' splits.", _FLAGS
+)
+
+
+def _evaluate(overrides: Overrides) -> None:
+    from rich.console import Console
+
+    from drjax.recipes import load_experiment
+    from drjax.reports.tables import score_tables
+
+    if _FLAGS.out is None:
+        raise DrjaxError("Give --out a folder for the results.")
+    if overrides and not (_FLAGS.config and _FLAGS.predictions):
+        raise DrjaxError(
+            "--config.FIELD needs --config and --predictions; a model's recipe is fixed."
+        )
+    config = load_experiment(_FLAGS.config, overrides) if _FLAGS.config else None
+    set_up_process()
+    from drjax.evaluation import evaluate
+
+    options = {name: _FLAGS[name].value for name in ("model", "predictions", "split", "crf", "out")}
+    metrics = evaluate(_FLAGS.data, config=config, **options)
+    Console(markup=False).print(
+        *score_tables(metrics), f"Written to {_FLAGS.out}. Research software, not a medical device."
+    )
+
+
+def main(arguments: Sequence[str]) -> int:
+    return run_command(__doc__, _FLAGS, _evaluate, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

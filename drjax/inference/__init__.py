@@ -1,0 +1,1 @@
+"""Trained models: storing them, and running them on photos."""

@@ -1,0 +1,52 @@
+"""Scores as terminal tables and as CSV."""
+
+import csv
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from drjax.files import replacing
+
+_PIXEL_SCORES = ("ap", "aupr11", "iou", "dice", "precision", "recall", "bf")
+_PAPER_SCORES = ("global_accuracy", "mean_accuracy", "mean_iou", "weighted_iou", "mean_bf")
+_LESION_SCORES = ("sensitivity", "sensitivity_at_1", "sensitivity_at_10")
+
+
+def score_tables(metrics: Mapping[str, Any]) -> Iterator[Table]:
+    """The main scores of metrics.json, in percent."""
+    rows = {**metrics["classes"], "lesion mean": metrics["lesion_mean"]}
+    yield _table(f"Pixel scores on {metrics['photos']} photos, %", rows, _PIXEL_SCORES)
+    yield _table("The paper's six-way scores, %", {"": metrics["paper"]}, _PAPER_SCORES)
+    title = "Lesions found, %: by the masks, and at 1 and 10 false detections a photo"
+    yield _table(title, metrics["lesion_level"], _LESION_SCORES)
+    if "boxes" in metrics:
+        rows = {**metrics["boxes"]["classes"], "lesion mean": metrics["boxes"]["lesion_mean"]}
+        yield _table("Boxes, %", rows, ("ap", "iou"))
+
+
+def write_csv(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+
+
+def percent(score: float | None) -> str:
+    return "-" if score is None else f"{100 * score:.1f}"
+
+
+def _inert(value: Any) -> Any:
+    """A leading quote keeps a spreadsheet from running a file's name as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Sequence[str]) -> Table:
+    table = Table("", title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
+    for column in columns:
+        table.add_column(column, justify="right")
+    for name, scores in rows.items():
+        table.add_row(name, *(percent(scores[column]) for column in columns))
+    return table

@@ -1,0 +1,30 @@
+"""Process-wide settings that the commands make. Importing drjax makes none of them."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+import jax
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning large buffers to the system.
+
+    XLA frees its scratch memory after every call, and faulting those pages in again can take a
+    fifth of a training step.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in ((_M_TRIM_THRESHOLD, -1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
+            mallopt(option, value)
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's persistent cache, unless the user has already placed it."""
+    if jax.config.jax_compilation_cache_dir is None:
+        caches = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+        jax.config.update("jax_compilation_cache_dir", str(caches / "drjax" / "jax"))

@@ -1,0 +1,91 @@
+"""Detection: a scored box round every connected region."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from drjax.config import Config, LossConfig
+from drjax.data.augment import augment, normalise
+from drjax.data.images import Planes
+from drjax.data.pipeline import Batch
+from drjax.data.sampling import Sampler
+from drjax.errors import DrjaxError
+from drjax.models.faster_rcnn import Detections, fit_anchors
+from drjax.models.pretrained import Variables
+from drjax.ops.boxes import box_sizes, paint_boxes, region_boxes
+from drjax.tasks.base import Boxes, Decoding, LossTerms, Objective, Prediction, Task
+
+_ANCHORS = 9
+_LEAST_ROOM = 256
+_MOST_DETECTIONS = 1 << 15
+
+
+class Detection(Task):
+    def fitted_options(self, sampler: Sampler) -> dict[str, Any]:
+        frames = (sampler.frame(index) for index in range(len(sampler.records)))
+        boxes, labels = zip(*(region_boxes(frame.planes()) for frame in frames), strict=True)
+        return {
+            "anchor_sizes": fit_anchors(np.concatenate(boxes), np.concatenate(labels), _ANCHORS)
+        }
+
+    def targets(self, planes: Sequence[Planes]) -> Batch:
+        regions = [region_boxes(example) for example in planes]
+        # Room for every box, in few enough sizes that the step is seldom compiled again.
+        most = max(len(labels) for _, labels in regions)
+        room = next(size for power in itertools.count() if (size := _LEAST_ROOM * 4**power) >= most)
+        return {
+            "boxes": np.stack([np.pad(b, ((0, room - len(b)), (0, 0))) for b, _ in regions]),
+            "labels": np.stack([np.pad(labels, (0, room - len(labels))) for _, labels in regions]),
+        }
+
+    def objective(self, config: Config, pixel_counts: np.ndarray) -> Objective:
+        if config.loss != LossConfig():
+            raise DrjaxError("The detector has its own four losses. Leave config.loss as it is.")
+
+        def prepare(key: PRNGKeyArray, example: Batch) -> tuple[Array, Array, Array]:
+            image, warp = augment(key, example["images"], config.augment)
+            boxes = warp.move_boxes(jnp.asarray(example["boxes"]), image.shape[:2])
+            labels = jnp.where(box_sizes(boxes).min(-1) >= 0.5, example["labels"], 0)
+            return normalise(image), boxes, labels
+
+        def loss(variables: Variables, batch: Batch, key: PRNGKeyArray) -> tuple[LossTerms, Any]:
+            augment_key, sampling_key = jax.random.split(key)
+            keys = jax.random.split(augment_key, len(batch["images"]))
+            inputs = *jax.vmap(prepare)(keys, batch), batch["graded"]
+            rngs = {"sampling": sampling_key}
+            return self.network.apply(variables, *inputs, method="losses", rngs=rngs), {}
+
+        return loss
+
+    def predict(self, variables: Variables, image: Array, decoding: Decoding) -> Prediction:
+        if decoding.crf:
+            raise DrjaxError("The CRF follows segmenters, not the detector. Turn it off.")
+        room = self.network.max_detections
+        while (found := jax.device_get(self._detect(variables, image, room))).saturated:
+            room *= 2
+            if room > _MOST_DETECTIONS:
+                raise DrjaxError(
+                    f"The detector finds over {_MOST_DETECTIONS} likely boxes in one photo. "
+                    "Train it for longer."
+                )
+        kept = found.labels > 0
+        stretch = np.tile(np.divide(decoding.native_size, image.shape[:2])[::-1], 2)
+        boxes = Boxes(found.boxes[kept] * stretch, found.scores[kept], found.labels[kept])
+        probabilities = paint_boxes(*boxes, len(self.classes), decoding.native_size)
+        masks = probabilities > np.reshape(decoding.thresholds, (-1, 1, 1)).astype(np.float32)
+        return Prediction(probabilities, masks, boxes)
+
+    def rank(self, metrics: dict[str, Any]) -> float | None:
+        scores = [c["ap"] for c in metrics["boxes"]["classes"].values() if c["ap"] is not None]
+        return float(np.mean(scores)) if scores else None
+
+    @functools.partial(jax.jit, static_argnums=(0, 3))
+    def _detect(self, variables: Variables, image: Array, room: int) -> Detections:
+        network = self.network.clone(max_detections=room)
+        return jax.tree.map(lambda x: x[0], network.apply(variables, normalise(image)[None]))

@@ -1,0 +1,77 @@
+"""The latest state, to resume from, and the best variables, to ship."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+from drjax.errors import DrjaxError
+from drjax.models.pretrained import Variables
+from drjax.training.step import State
+
+
+class Checkpoints:
+    """Two Orbax managers, since one with a `best_fn` would delete the latest checkpoint."""
+
+    def __init__(self, folder: Path) -> None:
+        def manager(name: str, **options: Any) -> ocp.CheckpointManager:
+            # A save in the foreground fails where it can be reported, before the next step.
+            return ocp.CheckpointManager(
+                folder.absolute() / name,
+                options=ocp.CheckpointManagerOptions(
+                    max_to_keep=1,
+                    enable_async_checkpointing=False,
+                    cleanup_tmp_directories=True,
+                    **options,
+                ),
+            )
+
+        self._latest = manager("latest")
+        self._best = manager("best", best_fn=lambda metrics: metrics["score"])
+
+    @property
+    def latest_step(self) -> int:
+        return self._latest.latest_step() or 0
+
+    @property
+    def best_step(self) -> int | None:
+        return self._best.best_step()
+
+    def save_latest(self, step: int, state: State) -> None:
+        _save(self._latest, step, state._asdict())
+
+    def offer_best(self, step: int, variables: Variables, score: float) -> None:
+        """Keeps the variables if no earlier ones scored higher."""
+        # A resumed run may repeat the step that is already the best.
+        if step not in self._best.all_steps():
+            _save(self._best, step, variables, {"score": score})
+
+    def restore_latest(self, shapes: State) -> State:
+        return State(**_restore(self._latest, self.latest_step, shapes._asdict()))
+
+    def restore_best(self, shapes: Variables) -> Variables:
+        return _restore(self._best, self.best_step, shapes)
+
+
+def _save(manager: ocp.CheckpointManager, step: int, tree: Any, metrics: Any = None) -> None:
+    try:
+        manager.save(step, args=ocp.args.StandardSave(tree), metrics=metrics, force=True)
+    except (OSError, ValueError) as error:
+        raise DrjaxError(
+            f"Can't save step {step} in {manager.directory}: {str(error).splitlines()[0][:300]}\n"
+            "The previous checkpoint is whole. Free some space, then run the same command."
+        ) from error
+
+
+def _restore(manager: ocp.CheckpointManager, step: int | None, shapes: Any) -> Any:
+    # Naming a device of this machine lets a checkpoint from any other layout open.
+    here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), shapes)
+    try:
+        return manager.restore(step, args=ocp.args.StandardRestore(target))
+    except Exception as error:  # TensorStore's failures arrive as bare exceptions.
+        raise DrjaxError(
+            f"Can't read the checkpoint {manager.directory / str(step)}: "
+            f"{str(error).splitlines()[0][:300]}\nRestore it, or train in another --workdir."
+        ) from error

@@ -1,0 +1,138 @@
+"""The training loop: steps, with logging, validation and checkpoints between them."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from drjax.config import TrainConfig
+from drjax.data.pipeline import Batch
+from drjax.errors import DrjaxError
+from drjax.tasks.base import LossTerms
+from drjax.training.checkpoints import Checkpoints
+from drjax.training.logs import RunLog
+from drjax.training.progress import RunProgress
+from drjax.training.step import State, Stepper
+from drjax.training.validation import Validator
+
+_log = logging.getLogger(__name__)
+_FORECAST_SECONDS = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Loop:
+    config: TrainConfig
+    steps: int
+    stepper: Stepper
+    checkpoints: Checkpoints
+    validator: Validator | None
+    log: RunLog
+    progress: RunProgress
+
+    def run(self, state: State, batches: Iterator[Batch]) -> None:
+        """Trains from the latest checkpoint's step to the last, which is always saved."""
+        first = self.checkpoints.latest_step
+        calls = self._calls(batches, first)
+        earlier: list[LossTerms] = []
+        with _noting_signals() as stop:
+            for step in range(first + 1, self.steps + 1):
+                terms = []
+                for _ in range(self.stepper.micro_batches):
+                    state, latest = self.stepper.advance(state, *next(calls))
+                    # Waiting for the previous call keeps one queued, so the device never idles.
+                    jax.block_until_ready(terms[-1:] or earlier)
+                    terms.append(latest)
+                if earlier:
+                    self.progress.update(step - 1, self._finite_means(step - 1, earlier)["loss"])
+                earlier, stopping = terms, stop.is_set()
+                self._between_steps(step, state, terms, stopping)
+                if stopping and step < self.steps:
+                    _log.info("Saved step %d. The same command resumes from there.", step)
+                    raise KeyboardInterrupt
+        self.progress.update(self.steps, self._finite_means(self.steps, earlier)["loss"])
+
+    def _calls(self, batches: Iterator[Batch], first_step: int) -> Iterator[tuple[Batch, int]]:
+        """Numbers the micro-batches, and forecasts the run from the pace of the early ones."""
+        first = first_step * self.stepper.micro_batches
+        started: float | None = None
+        for done, batch in enumerate(batches):
+            # The first call also loads the program and decodes frames, so it is not timed.
+            if done == 2:
+                started = time.monotonic()
+            elif started and (elapsed := time.monotonic() - started) > _FORECAST_SECONDS:
+                self.progress.forecast(elapsed / (done - 2) * self.stepper.micro_batches)
+                started = None
+            yield batch, first + done
+
+    def _between_steps(self, step: int, state: State, terms: list[LossTerms], stop: bool) -> None:
+        def due(interval: int) -> bool:
+            return step % interval == 0 or step == self.steps
+
+        validates = self.validator is not None and due(self.config.validate_every)
+        saves = stop or due(self.config.checkpoint_every)
+        if not (validates or saves or due(self.config.log_every)):
+            return
+        entry: dict[str, Any] = self._finite_means(step, terms)
+        if (validates or saves) and not _all_finite(state.variables):
+            raise self._diverged(step)
+        if self.validator and validates:
+            entry["validation"] = self.validator(step, state.variables)
+        if validates or due(self.config.log_every):
+            self.log.write(step, entry)
+        # The checkpoint comes last: whatever precedes it is redone if the process dies.
+        if saves:
+            self.checkpoints.save_latest(step, self.stepper.stored(state))
+
+    def _finite_means(self, step: int, terms: list[LossTerms]) -> dict[str, Any]:
+        means = {name: float(np.mean([part[name] for part in terms])) for name in terms[0]}
+        if not math.isfinite(means["loss"]):
+            raise self._diverged(step)
+        return means
+
+    def _diverged(self, step: int) -> DrjaxError:
+        saved = self.checkpoints.latest_step
+        kept = f"The checkpoint of step {saved} is kept." if saved else "Nothing was saved yet."
+        return DrjaxError(
+            f"The loss or the weights are not finite at step {step}. {kept} Train with a lower "
+            "--config.optimizer.learning_rate, or with --config.optimizer.clip_norm=1."
+        )
+
+
+@jax.jit
+def _all_finite(tree: Any) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+@contextlib.contextmanager
+def _noting_signals() -> Iterator[threading.Event]:
+    """Turns the first Ctrl-C or SIGTERM into a request to stop. A second acts as usual."""
+    stop = threading.Event()
+    # Only the main thread may handle signals.
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    before = {number: signal.getsignal(number) for number in numbers}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def request_stop(*_: Any) -> None:
+        stop.set()
+        restore()
+        _log.info("Stopping after this step, to save it.")
+
+    for number in numbers:
+        signal.signal(number, request_stop)
+    try:
+        yield stop
+    finally:
+        restore()

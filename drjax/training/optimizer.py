@@ -1,0 +1,61 @@
+"""Builds any Optax optimiser and schedule from their names."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import optax
+
+from drjax.config import OptimizerConfig
+from drjax.errors import DrjaxError, check_options
+
+
+def build_optimizer(config: OptimizerConfig, steps: int) -> optax.GradientTransformation:
+    """Clipping, then L2 on the kernels, then the named optimiser."""
+    known = {"learning_rate": build_schedule(config, steps), "momentum": config.momentum}
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        optax.add_decayed_weights(config.l2, _kernels) if config.l2 else optax.identity(),
+        _call(_from_optax("optimiser", config.name, "learning_rate"), known, config.options),
+    )
+
+
+def build_schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:
+    """The schedule starts or peaks at the learning rate, and spans the run."""
+    schedule, rate = _from_optax("schedule", config.schedule), config.learning_rate
+    warms_up = "peak_value" in inspect.signature(schedule).parameters
+    known = {
+        "value": rate,
+        "peak_value": rate,
+        "init_value": 0.0 if warms_up else rate,
+        "end_value": 0.0,
+        "decay_steps": steps,
+        "transition_steps": steps,
+        "warmup_steps": steps // 20,
+    }
+    return _call(schedule, known, config.schedule_options)
+
+
+def _from_optax(kind: str, name: str, parameter: str | None = None) -> Callable[..., Any]:
+    module = optax if parameter else optax.schedules
+    functions = dict(inspect.getmembers(module, inspect.isfunction))
+    fitting = [
+        n for n, f in functions.items() if parameter in (None, *inspect.signature(f).parameters)
+    ]
+    check_options(f"Optax {kind}", [name], fitting)
+    return functions[name]
+
+
+def _call(function: Callable[..., Any], known: dict[str, Any], options: dict[str, Any]) -> Any:
+    """Passes all `options`, and those of `known` that the function takes."""
+    parameters = inspect.signature(function).parameters
+    check_options(f"option of optax.{function.__name__}", options, parameters)
+    try:
+        return function(**{k: v for k, v in known.items() if k in parameters} | options)
+    except (TypeError, ValueError) as error:
+        raise DrjaxError(f"config.optimizer: optax.{function.__name__}: {error}") from error
+
+
+def _kernels(params: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)

@@ -1,0 +1,85 @@
+"""The training state, and the one jitted step that advances it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int
+
+from drjax.data.pipeline import Batch
+from drjax.models.pretrained import Variables
+from drjax.tasks.base import LossTerms, Objective
+
+
+class State(NamedTuple):
+    variables: Variables
+    optimizer: optax.OptState
+
+
+class Stepper:
+    """Data-parallel updates: the state is replicated over the mesh, and batches are split.
+
+    A step is `micro_batches` calls, whose mean gradient makes one update.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: optax.GradientTransformation,
+        mesh: Mesh,
+        *,
+        micro_batches: int = 1,
+        seed: int = 0,
+    ) -> None:
+        self.micro_batches = micro_batches
+        self.replicated = NamedSharding(mesh, PartitionSpec())
+        self._objective, self._seed = objective, seed
+        self._optimizer: Any = optimizer
+        if micro_batches > 1:
+            self._optimizer = optax.MultiSteps(optimizer, micro_batches)
+        split = NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
+        self.advance = jax.jit(
+            self._advance,
+            in_shardings=(self.replicated, split, None),
+            out_shardings=self.replicated,
+            donate_argnums=0,
+        )
+
+    def start(self, state: State) -> State:
+        """Puts a stored state on the mesh, with room to accumulate gradients."""
+        if self.micro_batches > 1:
+            room = self._optimizer.init(state.variables["params"])
+            state = state._replace(optimizer=room._replace(inner_opt_state=state.optimizer))
+        return jax.device_put(state, self.replicated)
+
+    def compile(self, shapes: State, batch: Any) -> Any:
+        """Compiles `advance` ahead of its first call, from a stored state's shapes."""
+        placed = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.replicated),
+            jax.eval_shape(self.start, shapes),
+        )
+        return self.advance.lower(placed, batch, 0).compile()
+
+    def stored(self, state: State) -> State:
+        """Between steps nothing is accumulated, so a checkpoint suits any micro-batch size."""
+        optimizer: Any = state.optimizer
+        return (
+            state._replace(optimizer=optimizer.inner_opt_state) if self.micro_batches > 1 else state
+        )
+
+    def _advance(self, state: State, batch: Batch, call: Int[Array, ""]) -> tuple[State, LossTerms]:
+        # The key comes from the call's number, so a resumed run draws what an unbroken one would.
+        key = jax.random.fold_in(jax.random.key(self._seed), call)
+
+        def loss(params: Any) -> tuple[Array, tuple[LossTerms, Variables]]:
+            terms, changed = self._objective({**state.variables, "params": params}, batch, key)
+            total = jnp.stack(list(terms.values())).sum()
+            return total, ({"loss": total, **terms}, changed)
+
+        params = state.variables["params"]
+        gradients, (terms, changed) = jax.grad(loss, has_aux=True)(params)
+        updates, optimizer = self._optimizer.update(gradients, state.optimizer, params)
+        variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
+        return State(variables, optimizer), terms

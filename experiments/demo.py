@@ -1,0 +1,25 @@
+"""A small U-Net on drawn photos: the whole path in two minutes, with no download.
+
+python -m drjax.train --config=experiments/demo.py
+"""
+
+from drjax.config import (
+    AugmentConfig,
+    Config,
+    DataConfig,
+    LossConfig,
+    ModelConfig,
+    OptimizerConfig,
+    TrainConfig,
+)
+
+
+def get_config() -> Config:
+    return Config(
+        data=DataConfig(source="synthetic", framing="full", crop=64),
+        augment=AugmentConfig(flips=True),
+        model=ModelConfig("UNet", {"encoder": "plain", "stages": 3, "width": 16}),
+        loss=LossConfig(soft_iou=1, class_weights=None),
+        optimizer=OptimizerConfig("adam", 0.01, schedule="warmup_cosine_decay_schedule", l2=0),
+        train=TrainConfig(steps=400, batch_size=8, checkpoint_every=100),
+    )
