@@ -79,6 +79,7 @@ class LossConfig:
 class OptimizerConfig:
     name: str = "sgd"
     learning_rate: PositiveFloat = 0.001
+    backbone_rate: NonNegativeFloat = 1.0
     momentum: Share = 0.9
     options: dict[str, Any] = field(default_factory=dict)
     schedule: str = "constant_schedule"

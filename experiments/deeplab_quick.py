@@ -11,8 +11,8 @@ def get_config() -> Config:
     config = load_experiment("deeplab")
     config.data.crop = 192
     config.augment = AugmentConfig(flips=True, colour=0.2)
-    config.loss = LossConfig(soft_iou=1, class_weights=None)
+    config.loss = LossConfig(soft_iou=1)
     config.optimizer = OptimizerConfig("adam", 0.001, schedule="warmup_cosine_decay_schedule", l2=0)
-    config.train = TrainConfig(steps=1500, batch_size=8, checkpoint_every=100, validate_every=500)
+    config.train = TrainConfig(steps=2200, batch_size=8, checkpoint_every=200, validate_every=550)
     config.crf.enabled = False
     return config

@@ -19,7 +19,7 @@ def get_config() -> Config:
         data=DataConfig(source="synthetic", framing="full", crop=64),
         augment=AugmentConfig(flips=True),
         model=ModelConfig("UNet", {"encoder": "plain", "stages": 3, "width": 16}),
-        loss=LossConfig(soft_iou=1, class_weights=None),
+        loss=LossConfig(soft_iou=1),
         optimizer=OptimizerConfig("adam", 0.01, schedule="warmup_cosine_decay_schedule", l2=0),
-        train=TrainConfig(steps=400, batch_size=8, checkpoint_every=100),
+        train=TrainConfig(steps=800, batch_size=8, checkpoint_every=200, validate_every=200),
     )

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from drjax.models.backbones.resnet import ResNet
-from drjax.models.layers import Conv, ConvNormRelu, class_scores
+from drjax.models.layers import Conv, ConvNormRelu, JoinedConvNormRelu, class_scores
 from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps
 from drjax.ops.resize import upsample
@@ -45,9 +45,8 @@ class DeepLabV3Plus(Segmenter):
     def logits(self, images: Maps, train: bool) -> Maps:
         features = ResNet(self.depth, output_stride=16, name="backbone")(images, train)
         aspp = ASPP(self.features, self.rates, self.image_pooling, name="aspp")
-        context = upsample(aspp(features["layer4"], train), 4)
+        context = aspp(features["layer4"], train)
         detail = ConvNormRelu(48, 1, name="detail")(features["layer1"], train)
-        x = jnp.concatenate([context, detail], axis=-1)
-        for layer in (1, 2):
-            x = ConvNormRelu(self.features, name=f"decode{layer}")(x, train)
+        x = JoinedConvNormRelu(self.features, name="decode1")(context, detail, train)
+        x = ConvNormRelu(self.features, name="decode2")(x, train)
         return upsample(class_scores(self.num_classes)(x), 4)

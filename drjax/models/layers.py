@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 
 from drjax.ops.channels import moments
-from drjax.ops.conv import conv, conv_transpose
+from drjax.ops.conv import conv, conv_joined, conv_transpose
 from drjax.ops.layout import Maps
 
 # Normal, not truncated normal, whose sampling takes seconds for a layer of FCN's size.
@@ -32,6 +32,17 @@ class Conv(nn.Module):
         if self.use_bias:
             x += self.param("bias", self.bias_init, (self.features,)).astype(x.dtype)
         return x
+
+
+class JoinedConv(nn.Module):
+    """A 3x3 convolution of a map, enlarged to a skip's size and concatenated with it."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Maps, skip: Maps) -> Maps:
+        shape = (3, 3, x.shape[-1] + skip.shape[-1], self.features)
+        return conv_joined(x, skip, self.param("kernel", HE_NORMAL, shape))
 
 
 class ConvTranspose(nn.Module):
@@ -88,6 +99,15 @@ class ConvNormRelu(nn.Module):
         x = Conv(
             self.features, self.kernel_size, dilation=self.dilation, use_bias=False, name="conv"
         )(x)
+        return nn.relu(BatchNorm(name="norm")(x, train))
+
+
+class JoinedConvNormRelu(nn.Module):
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Maps, skip: Maps, train: bool) -> Maps:
+        x = JoinedConv(self.features, name="conv")(x, skip)
         return nn.relu(BatchNorm(name="norm")(x, train))
 
 

@@ -15,7 +15,7 @@ from drjax.models.backbones.vgg import VGG
 Variables = dict[str, Any]
 
 # The top-level modules that take ImageNet weights. All others keep their initial values.
-_PRETRAINED_MODULES = ("backbone", "layer4", "fc6", "fc7")
+PRETRAINED_MODULES = ("backbone", "layer4", "fc6", "fc7")
 _LEAVES = {
     "kernel": "weight",
     "scale": "weight",
@@ -58,7 +58,7 @@ def load_pretrained(variables: Variables, source: str) -> Variables:
         source: a timm repository such as "timm/resnet18.tv_in1k", or a local safetensors file.
     """
     flat = flatten_dict(variables)
-    wanted = [path for path in flat if path[1] in _PRETRAINED_MODULES and path[-1] in _LEAVES]
+    wanted = [path for path in flat if path[1] in PRETRAINED_MODULES and path[-1] in _LEAVES]
     advice = "Set --config.model.pretrained to matching weights, or to None to start untrained."
     if not wanted:
         raise DrjaxError(f"This network has no backbone to take {source!r}. {advice}")

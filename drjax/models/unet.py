@@ -1,10 +1,9 @@
 """U-Net (Ronneberger, Fischer and Brox 2015)."""
 
 import flax.linen as nn
-import jax.numpy as jnp
 
 from drjax.models.backbones.vgg import staged_encoder
-from drjax.models.layers import ConvNormRelu, ConvTranspose, class_scores
+from drjax.models.layers import ConvNormRelu, ConvTranspose, JoinedConvNormRelu, class_scores
 from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps
 
@@ -31,7 +30,8 @@ class UNet(Segmenter):
         for stage in range(self.stages - 1, 0, -1):
             width = backbone.widths[stage - 1]
             x = ConvTranspose(width, 2, name=f"up{stage}")(x)
-            x = jnp.concatenate([x, features[f"stage{stage}"]], axis=-1)
-            for layer in range(1, backbone.depths[stage - 1] + 1):
+            skip = features[f"stage{stage}"]
+            x = JoinedConvNormRelu(width, name=f"decode{stage}_1")(x, skip, train)
+            for layer in range(2, backbone.depths[stage - 1] + 1):
                 x = ConvNormRelu(width, name=f"decode{stage}_{layer}")(x, train)
         return class_scores(self.num_classes)(x)

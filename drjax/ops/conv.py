@@ -18,6 +18,7 @@ from drjax.ops.layout import (
     space_to_depth,
 )
 from drjax.ops.lowering import use_cpu_rewrites
+from drjax.ops.resize import sum_upsampled, upsample
 
 Kernel = Float[Array, "size size inputs outputs"]
 
@@ -28,7 +29,7 @@ _WINOGRAD_MIN_CHANNELS = 16
 
 def conv(x: Maps, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> Maps:
     """Convolves with a square kernel of odd size, zero-padded by its reach on every side."""
-    size, _, inputs, outputs = kernel.shape
+    size, _, inputs, _ = kernel.shape
     if not use_cpu_rewrites() or (stride > 1 and dilation > 1):
         padding = [(dilation * (size // 2),) * 2] * 2
         return lax.conv_general_dilated(
@@ -38,13 +39,29 @@ def conv(x: Maps, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> Maps
     dtype, x, kernel = x.dtype, x.astype(jnp.float32), kernel.astype(jnp.float32)
     if size == 1:
         y = _pointwise(_subsample(x, stride), kernel[0, 0])
-    elif (size, stride) == (3, 1) and _winograd_pays(x.shape, min(inputs, outputs), dilation):
+    elif (size, stride) == (3, 1) and _winograd_pays(x.shape, inputs, dilation):
         y = _dilated_winograd(x, kernel, dilation)
     elif dilation > 1:
         y = _inside_taps(x, kernel, dilation)
     else:
         y = _unfolded(x, kernel, stride)
     return y.astype(dtype)
+
+
+def conv_joined(x: Maps, skip: Maps, kernel: Kernel) -> Maps:
+    """A 3x3 convolution of `x`, bilinearly enlarged to the size of `skip`, joined with `skip`."""
+    factor, inputs = skip.shape[1] // x.shape[1], x.shape[3]
+    if not use_cpu_rewrites():
+        return conv(jnp.concatenate([upsample(x, factor) if factor > 1 else x, skip], -1), kernel)
+    # In two parts, the joined map is never stored.
+    own, y = kernel[:, :, :inputs], conv(skip, kernel[:, :, inputs:])
+    if factor == 1:
+        return y + conv(x, own)
+    # Mixing channels commutes with interpolation, so the products can run on the small map.
+    products = jnp.einsum("nhwi,rcio->crnhwo", x, own.astype(x.dtype))
+    products = products.reshape(3, -1, *products.shape[3:])
+    wide = sum_upsampled(dict(enumerate(products, -1)), factor, axis=2)
+    return y + sum_upsampled(dict(enumerate(jnp.split(wide, 3), -1)), factor, axis=1)
 
 
 def conv_transpose(x: Maps, kernel: Kernel) -> Maps:

@@ -1,6 +1,7 @@
 """Resizing with pixel centres at half-integers, as in OpenCV and PyTorch."""
 
 import functools
+from collections.abc import Mapping
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from drjax.ops.layout import Maps
 
 def upsample(x: Maps, factor: int) -> Maps:
     """Bilinear enlargement by a whole factor, which needs only each pixel's two neighbours."""
-    return _upsample_axis(_upsample_axis(x, factor, axis=2), factor, axis=1)
+    return sum_upsampled({0: sum_upsampled({0: x}, factor, axis=2)}, factor, axis=1)
 
 
 def resize(
@@ -28,15 +29,26 @@ def resize(
     return x
 
 
-def _upsample_axis(x: Array, factor: int, axis: int) -> Array:
-    length = x.shape[axis]
-    take = functools.partial(lax.slice_in_dim, x, axis=axis)
-    before = jnp.concatenate([take(0, 1), take(0, length - 1)], axis)
-    after = jnp.concatenate([take(1, length), take(length - 1, length)], axis)
-    offsets = (np.arange(factor) + 0.5) / factor - 0.5
-    weights = np.stack([np.maximum(-offsets, 0), 1 - np.abs(offsets), np.maximum(offsets, 0)])
-    taps = jnp.stack([before, x, after])
-    y = jnp.tensordot(weights.T.astype(x.dtype), taps, 1)
+def sum_upsampled(parts: Mapping[int, Array], factor: int, axis: int) -> Array:
+    """Enlarges each part along `axis`, and adds them up as a convolution adds its taps.
+
+    The part with key -1, 0 or 1 is read that many output pixels ahead, and is 0 past the edge.
+    """
+    taps, weights = [], []
+    for shift, x in parts.items():
+        length = x.shape[axis]
+        take = functools.partial(lax.slice_in_dim, x, axis=axis)
+        before = jnp.concatenate([take(0, 1), take(0, length - 1)], axis)
+        after = jnp.concatenate([take(1, length), take(length - 1, length)], axis)
+        offsets = (np.arange(factor) + shift + 0.5) / factor - 0.5
+        taps += [before, x, after]
+        weights += [np.maximum(-offsets, 0), 1 - np.abs(offsets), np.maximum(offsets, 0)]
+        if shift:
+            # The repeated edge pixel is right for interpolation, but the tap past it must be 0.
+            edge = np.arange(length) == (0 if shift < 0 else length - 1)
+            taps.append(jnp.where(edge.reshape(-1, *(1,) * (x.ndim - axis - 1)), x, 0))
+            weights.append(-np.eye(factor)[0 if shift < 0 else -1])
+    y = jnp.tensordot(np.stack(weights, 1).astype(x.dtype), jnp.stack(taps), 1)
     return jnp.moveaxis(y, 0, axis + 1).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
 
 

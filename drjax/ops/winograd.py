@@ -20,7 +20,7 @@ Kernel = Float[Array, "3 3 inputs outputs"]
 TILE = 4
 WINDOW = TILE + 2
 POINTS = WINDOW * WINDOW
-_STRIP_BYTES = 2 << 20
+_STRIP_BYTES = 4 << 20
 
 # The transforms for the interpolation points 0, 1, -1, 2, -2 and infinity.
 _INPUT = (
@@ -79,27 +79,36 @@ def _convolve(x: Maps, kernel: Kernel, paired: Maps | None = None) -> tuple[Maps
     batch, height, width, inputs = x.shape
     outputs = kernel.shape[3]
     images, rows, columns, per_image = _plan_strips(x.shape, outputs)
-    full_height, full_width = per_image * rows * TILE, columns * TILE
-    x = pad_to(x, full_height, full_width, margin=1)
+    full_size = per_image * rows * TILE, columns * TILE
+    strip_shape = (images, rows * TILE, columns * TILE, outputs)
+    x = pad_to(x, *full_size, margin=1)
     if paired is not None:
-        paired = pad_to(paired, full_height, full_width)
+        paired = pad_to(paired, *full_size)
     weights = _mix(_KERNEL, kernel).reshape(POINTS, inputs, outputs)
+    # No later strip reads the rows that one writes, so the result can overwrite the input.
+    in_place = inputs == outputs
 
-    def strip(total: Array | None, index: Array) -> tuple[Array | None, Array]:
+    def strip(index: Array | int, carry: tuple[Maps, Array | None]) -> tuple[Maps, Array | None]:
+        y, total = carry
         corner = (index // per_image * images, index % per_image * rows * TILE, 0, 0)
-        window = lax.dynamic_slice(x, corner, (images, rows * TILE + 2, *x.shape[2:]))
+        window_shape = (images, rows * TILE + 2, *x.shape[2:])
+        window = lax.dynamic_slice(y if in_place else x, corner, window_shape)
         points = _transform_axis(_transform_axis(window, 2), 2).reshape(POINTS, -1, inputs)
         tiles = _mix(_OUTPUT, points @ weights).reshape(TILE, TILE, images, rows, columns, outputs)
         if paired is not None:
-            other = lax.dynamic_slice(paired, corner, (images, rows * TILE, *paired.shape[2:]))
+            other = lax.dynamic_slice(paired, corner, strip_shape)
             other = other.reshape(images, rows, TILE, columns, TILE, outputs)
             other = _mix(_OUTPUT.T, other.transpose(2, 4, 5, 0, 1, 3))
             total = total + other.reshape(POINTS, outputs, -1) @ points
-        return total, tiles.transpose(2, 3, 0, 4, 1, 5)
+        result = tiles.transpose(2, 3, 0, 4, 1, 5).reshape(strip_shape)
+        return lax.dynamic_update_slice(y, result, corner), total
 
+    # Buffers of zeros depend on nothing, so XLA would allocate every layer's at the start.
+    y = x if in_place else jnp.full((batch, *full_size, outputs), x[0, 1, 1, 0])
     total = None if paired is None else jnp.zeros((POINTS, outputs, inputs), x.dtype)
-    total, y = lax.scan(strip, total, jnp.arange(batch // images * per_image))
-    y = y.reshape(batch, full_height, full_width, outputs)[:, :height, :width]
+    count = batch // images * per_image
+    y, total = strip(0, (y, total)) if count == 1 else lax.fori_loop(0, count, strip, (y, total))
+    y = y[:, :height, :width]
     if total is None:
         return y, None
     return y, _mix(_KERNEL.T, total).reshape(3, 3, outputs, inputs).swapaxes(2, 3)

@@ -9,15 +9,17 @@ import optax
 
 from drjax.config import OptimizerConfig
 from drjax.errors import DrjaxError, check_options
+from drjax.models.pretrained import PRETRAINED_MODULES
 
 
 def build_optimizer(config: OptimizerConfig, steps: int) -> optax.GradientTransformation:
-    """Clipping, then L2 on the kernels, then the named optimiser."""
+    """Clipping, L2 on the kernels, the named optimiser, and the backbone's own rate."""
     known = {"learning_rate": build_schedule(config, steps), "momentum": config.momentum}
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         optax.add_decayed_weights(config.l2, _kernels) if config.l2 else optax.identity(),
         _call(_from_optax("optimiser", config.name, "learning_rate"), known, config.options),
+        optax.masked(optax.scale(config.backbone_rate), _backbone),
     )
 
 
@@ -55,6 +57,10 @@ def _call(function: Callable[..., Any], known: dict[str, Any], options: dict[str
         return function(**{k: v for k, v in known.items() if k in parameters} | options)
     except (TypeError, ValueError) as error:
         raise DrjaxError(f"config.optimizer: optax.{function.__name__}: {error}") from error
+
+
+def _backbone(params: Any) -> Any:
+    return {module: module in PRETRAINED_MODULES for module in params}
 
 
 def _kernels(params: Any) -> Any:

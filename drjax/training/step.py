@@ -12,6 +12,9 @@ from drjax.data.pipeline import Batch
 from drjax.models.pretrained import Variables
 from drjax.tasks.base import LossTerms, Objective
 
+# The default schedule starts independent work early, which holds a third more memory.
+_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
 
 class State(NamedTuple):
     variables: Variables
@@ -45,6 +48,7 @@ class Stepper:
             in_shardings=(self.replicated, split, None),
             out_shardings=self.replicated,
             donate_argnums=0,
+            compiler_options=_CPU_OPTIONS if jax.default_backend() == "cpu" else None,
         )
 
     def start(self, state: State) -> State:

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 from drjax.ops import winograd
-from drjax.ops.conv import conv, conv_transpose
+from drjax.ops.conv import conv, conv_joined, conv_transpose
 from drjax.ops.lowering import plain_operations
 from tests.helpers import assert_close, assert_same_function, normal
 
@@ -53,7 +53,7 @@ def test_conv_matches_lax(shape, size, stride, dilation, outputs):
 def test_winograd_strips_leave_no_seams(seed, monkeypatch):
     monkeypatch.setattr(winograd, "_STRIP_BYTES", 1)
     batch, height, width = np.random.default_rng(seed).integers(1, (7, 40, 30))
-    x, kernel = normal(batch, height, width, 4), normal(3, 3, 4, 5)
+    x, kernel = normal(batch, height, width, 4), normal(3, 3, 4, 4 + seed % 2)
     assert_same_function(winograd.winograd_conv, lax_conv, x, kernel)
 
 
@@ -65,6 +65,18 @@ def test_conv_transpose_matches_lax(size):
         normal(2, 11, 8, 32),
         normal(size, size, 32, 9),
     )
+
+
+@pytest.mark.parametrize(
+    ("factor", "height", "width"), [(1, 9, 10), (2, 3, 5), (4, 5, 3), (4, 1, 1)]
+)
+def test_conv_joined_matches_resizing_then_convolving(factor, height, width):
+    def oracle(x, skip, kernel):
+        enlarged = jax.image.resize(x, (*skip.shape[:3], 20), "linear")
+        return lax_conv(jnp.concatenate([enlarged, skip], -1), kernel)
+
+    x, skip = normal(2, height, width, 20), normal(2, factor * height, factor * width, 16)
+    assert_same_function(conv_joined, oracle, x, skip, normal(3, 3, 36, 7))
 
 
 def test_vmap_over_images_and_kernels():

@@ -1,0 +1,1 @@
+"""Benchmarks against peers. They need the `oracles` extra."""
