@@ -98,7 +98,7 @@ def torch_work(case: Case, *, training: bool, compiled: bool, precision: str = "
         [p for p in twin.parameters() if (p.ndim == 4) == is_kernel] for is_kernel in (True, False)
     )
     recipe = case.config.optimizer
-    groups = [{"params": kernels, "weight_decay": recipe.l2}, {"params": others}]
+    groups: list[dict[str, Any]] = [{"params": kernels, "weight_decay": recipe.l2}, {"params": others}]
     optimizer = torch.optim.SGD(groups, recipe.learning_rate, recipe.momentum, fused=True)
 
     def infer() -> Any:
@@ -116,3 +116,13 @@ def torch_work(case: Case, *, training: bool, compiled: bool, precision: str = "
         return loss.item()
 
     return step if training else infer
+
+
+def disagreement(case: Case) -> float:
+    """The mean difference between the two sides' float32 logits, relative to their mean size.
+
+    A mean, since a tie that rounding breaks the other way moves one of SegNet's pixels far.
+    """
+    ours = np.asarray(drjax_inference(case, "float32")())
+    theirs = torch_work(case, training=False, compiled=False, precision="float32")().cpu().numpy()
+    return float(np.abs(ours - theirs).mean() / np.abs(theirs).mean())

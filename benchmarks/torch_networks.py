@@ -111,7 +111,7 @@ class SegNet(TorchSegmenter):
             x, where = functional.max_pool2d(self.vgg_stage(x, stage), 2, return_indices=True)
             indices.append(where)
         for stage in range(5, 0, -1):
-            x = functional.max_unpool2d(x, indices.pop(), 2)
+            x = functional.max_unpool2d(x, indices.pop(), (2, 2))
             x = self.decoder_stage(x, stage, _VGG_DEPTHS[stage - 1] - (stage == 1))
         return self.conv(x, "scores")
 

@@ -18,3 +18,5 @@ def show_messages() -> None:
     logger = logging.getLogger("drjax")
     logger.handlers, logger.propagate = [_ConsoleHandler()], False
     logger.setLevel(logging.INFO)
+    # TFDS and Orbax warn there about routine things, such as a cache that is not built yet.
+    logging.getLogger("absl").setLevel(logging.ERROR)

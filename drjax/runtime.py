@@ -25,6 +25,6 @@ def keep_freed_memory() -> None:
 
 def keep_compiled_programs() -> None:
     """Turns on JAX's persistent cache, unless the user has already placed it."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         caches = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
         jax.config.update("jax_compilation_cache_dir", str(caches / "drjax" / "jax"))

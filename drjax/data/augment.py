@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
 from drjax.config import AugmentConfig
 
@@ -14,9 +14,9 @@ _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32) * 255
 
 
-def normalise(images: Shaped[Array, "... 3"]) -> Float[Array, "... 3"]:
+def normalise(images: Shaped[ArrayLike, "... 3"]) -> Float[Array, "... 3"]:
     """From RGB levels of 0 to 255 to what the networks take: ImageNet's standard scores."""
-    return (images.astype(jnp.float32) - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+    return (jnp.asarray(images, jnp.float32) - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
 
 
 class Warp(NamedTuple):

@@ -49,7 +49,7 @@ def _config(framing: Framing) -> tfds.core.BuilderConfig:
     return tfds.core.BuilderConfig(name=framing.label)
 
 
-class FundusBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class FundusBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Examples hold `name`, `image` (an encoded file) and `planes` (bit-packed along rows)."""
 
     VERSION = tfds.core.Version("1.0.0")
@@ -116,7 +116,7 @@ def _pack(job: Job) -> list[tuple[dict[str, Any], dict[str, Any]]]:
         example = {"name": job.name, "image": image, "planes": np.packbits(planes, axis=-1)}
         facts = {
             "name": job.name,
-            "size": planes.shape[1:],
+            "size": list(planes.shape[1:]),
             "pixels": [int(np.count_nonzero(plane)) for plane in planes],
             "checksum": job.checksum,
             "digest": hashlib.sha256(content).hexdigest()[:16],

@@ -16,7 +16,11 @@ SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
 
 
 def decode_photo(content: bytes, name: str) -> Rgb:
-    return np.asarray(_open(content, name).convert("RGB"))
+    image = _open(content, name)
+    # Pillow scales 16-bit colour down to 8 bits, but clips 16-bit grey.
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return np.asarray(image.convert("RGB"))
 
 
 def decode_mask(content: bytes, name: str) -> Bool[np.ndarray, "height width"]:
@@ -38,8 +42,9 @@ def decode_probabilities(content: bytes, name: str) -> Float32[np.ndarray, "heig
     peak = levels.max()
     if not np.issubdtype(levels.dtype, np.unsignedinteger):
         raise DrjaxError(f"{name} has pixels of mode {image.mode}. Save it as 8-bit or 16-bit.")
-    coloured = image.mode == "P" and ((levels == 0) | (levels == peak)).all()
-    if coloured or (peak == 1 and levels.dtype == np.uint8):
+    # IDRiD's own masks are red by palette. Others are 0 and 1, which as 1/255 would mark nothing.
+    red = image.mode == "P" and not _has_grey_palette(image)
+    if (red and ((levels == 0) | (levels == peak)).all()) or (peak == 1 and levels.itemsize == 1):
         return (levels > 0).astype(np.float32)
     return levels / np.float32(np.iinfo(levels.dtype).max)
 
@@ -60,6 +65,10 @@ def _open(content: bytes, name: str) -> Image.Image:
         cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
         raise DrjaxError(f"Can't read {name}: {cause}. Replace or remove that file.") from error
     return image
+
+
+def _has_grey_palette(image: Image.Image) -> bool:
+    return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
 
 
 def _levels(image: Image.Image) -> np.ndarray:

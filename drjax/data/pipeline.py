@@ -1,6 +1,7 @@
 """The Grain pipeline from frames to batches."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import grain
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from drjax.data.images import Planes
 from drjax.data.sampling import Sampler
 
-Batch = dict[str, np.ndarray]
+# NumPy arrays on the host, and JAX arrays inside a step.
+Batch = dict[str, Any]
 
 # Threads, not processes, so nothing else claims the GPU. Grain's default of 500 buffered
 # elements would be gigabytes of frames.

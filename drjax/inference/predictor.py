@@ -1,6 +1,7 @@
 """Runs a trained network on a photo of any size."""
 
 import dataclasses
+import typing
 from pathlib import Path
 
 import flax.linen as nn
@@ -55,7 +56,7 @@ class Predictor:
 
 
 def crf_settings(config: CrfConfig) -> CrfSettings:
-    types = {field.name: type(field.default) for field in dataclasses.fields(CrfSettings)}
+    types = typing.get_type_hints(CrfSettings)
     check_options("CRF option", config.options, types)
     try:
         return CrfSettings(**{name: types[name](value) for name, value in config.options.items()})

@@ -95,7 +95,7 @@ def _convolve(x: Maps, kernel: Kernel, paired: Maps | None = None) -> tuple[Maps
         window = lax.dynamic_slice(y if in_place else x, corner, window_shape)
         points = _transform_axis(_transform_axis(window, 2), 2).reshape(POINTS, -1, inputs)
         tiles = _mix(_OUTPUT, points @ weights).reshape(TILE, TILE, images, rows, columns, outputs)
-        if paired is not None:
+        if paired is not None and total is not None:
             other = lax.dynamic_slice(paired, corner, strip_shape)
             other = other.reshape(images, rows, TILE, columns, TILE, outputs)
             other = _mix(_OUTPUT.T, other.transpose(2, 4, 5, 0, 1, 3))

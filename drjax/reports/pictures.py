@@ -10,12 +10,13 @@ from PIL import Image, ImageDraw, ImageFont
 from drjax.classes import LONG_NAMES, precedence
 from drjax.data.images import Planes, Rgb
 from drjax.files import replacing
-from drjax.tasks.base import Prediction
+from drjax.tasks.base import Boxes, Prediction
 
 # Far from the retina's reds and yellows, and from each other.
 _COLOURS = ((0, 255, 0), (0, 90, 255), (0, 255, 255), (255, 0, 255), (255, 255, 255))
 _PANEL_WIDTH = 1000
 _BAR_HEIGHT = 34
+_LEAST_BOX_SCORE = 0.5
 
 
 def comparison(
@@ -27,7 +28,11 @@ def comparison(
     panels = {
         "photo": photo,
         "truth": _outlined(photo, truth, classes),
-        "prediction": _outlined(photo, prediction.masks, classes),
+        "prediction": (
+            _outlined(photo, prediction.masks, classes)
+            if prediction.boxes is None
+            else _boxed(photo, prediction.boxes, scale)
+        ),
     }
     bars = (_BAR_HEIGHT, _BAR_HEIGHT), (0, 0), (0, 0)
     picture = Image.fromarray(np.pad(np.hstack(list(panels.values())), bars))
@@ -47,6 +52,15 @@ def comparison(
 def save_picture(picture: Image.Image, path: Path) -> None:
     with replacing(path) as temporary:
         picture.save(temporary)
+
+
+def _boxed(photo: Rgb, boxes: Boxes, scale: float) -> Rgb:
+    canvas = photo.copy()
+    for corners, score, label in zip(*boxes, strict=True):
+        if score > _LEAST_BOX_SCORE:
+            x0, y0, x1, y1 = (corners * scale).round().astype(int).tolist()
+            cv2.rectangle(canvas, (x0, y0), (x1, y1), _COLOURS[label - 1], thickness=2)
+    return canvas
 
 
 def _outlined(photo: Rgb, planes: Planes, classes: Sequence[str]) -> Rgb:

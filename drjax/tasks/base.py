@@ -15,6 +15,7 @@ from drjax.data.framing import Size
 from drjax.data.images import Planes
 from drjax.data.pipeline import Batch
 from drjax.data.sampling import Sampler
+from drjax.errors import DrjaxError
 from drjax.models.pretrained import Variables
 from drjax.ops.crf import CrfSettings
 
@@ -61,6 +62,15 @@ class Task(abc.ABC):
         # Under `jit` the forward pass is dead code, so only the random draws run.
         images = np.zeros((1, 64, 64, 3), np.float32)
         return jax.jit(lambda key: self.network.init(key, images, train=False))(key)
+
+    def check(self) -> None:
+        """Traces the network, to report options that it can't work with."""
+        try:
+            jax.eval_shape(self.initialise, jax.random.key(0))
+        except (ValueError, TypeError) as error:
+            raise DrjaxError(
+                f"{type(self.network).__name__} fails with config.model.options: {error}"
+            ) from error
 
     def fitted_options(self, sampler: Sampler) -> dict[str, Any]:
         """Fields of the network that are best taken from the training data."""

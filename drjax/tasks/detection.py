@@ -59,7 +59,8 @@ class Detection(Task):
             keys = jax.random.split(augment_key, len(batch["images"]))
             inputs = *jax.vmap(prepare)(keys, batch), batch["graded"]
             rngs = {"sampling": sampling_key}
-            return self.network.apply(variables, *inputs, method="losses", rngs=rngs), {}
+            terms: Any = self.network.apply(variables, *inputs, method="losses", rngs=rngs)
+            return terms, {}
 
         return loss
 

@@ -45,7 +45,7 @@ class Loop:
         earlier: list[LossTerms] = []
         with _noting_signals() as stop:
             for step in range(first + 1, self.steps + 1):
-                terms = []
+                terms: list[LossTerms] = []
                 for _ in range(self.stepper.micro_batches):
                     state, latest = self.stepper.advance(state, *next(calls))
                     # Waiting for the previous call keeps one queued, so the device never idles.

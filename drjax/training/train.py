@@ -44,7 +44,7 @@ def train(config: Config, workdir: str | Path, *, data: str | Path | None = None
     # Faults in the recipe show before the minute that preparing data can take.
     crf_settings(config.crf)
     build_optimizer(config.optimizer, config.train.steps or config.train.epochs)
-    build_task(config.model, Dataset.classes)
+    build_task(config.model, Dataset.classes).check()
     run = _Run(config, Path(workdir), open_dataset(data or config.data.source))
     with claim(run.folder, config, run.provenance.fingerprint):
         try:

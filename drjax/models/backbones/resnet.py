@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 
-from drjax.models.layers import BatchNorm, Conv
+from drjax.models.layers import BatchNorm, Conv, stage_boundary
 from drjax.ops.layout import Maps
 from drjax.ops.pooling import max_pool
 
@@ -74,6 +74,8 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: Maps, train: bool = False) -> dict[str, Maps]:
+        if self.depth not in _BLOCKS:
+            raise ValueError(f"depth must be one of {tuple(_BLOCKS)}, not {self.depth}")
         x = Conv(64, 7, stride=2, use_bias=False, name="conv1")(images)
         features = {"stem": nn.relu(BatchNorm(name="bn1")(x, train))}
         x = max_pool(features["stem"], size=3)
@@ -83,5 +85,5 @@ class ResNet(nn.Module):
             x = ResNetStage(self.depth, index, stride, dilation, name=f"layer{index}")(x, train)
             if index == self.frozen_stages:
                 x = jax.lax.stop_gradient(x)
-            features[f"layer{index}"] = x
+            features[f"layer{index}"] = x = stage_boundary(x)
         return features

@@ -1,0 +1,44 @@
+import os
+
+import jax
+import pytest
+
+from tests.trees import write_idrid
+
+_REAL_IDRID = os.environ.get("DRJAX_DATA")
+
+
+@pytest.fixture(scope="session")
+def real_idrid():
+    if not _REAL_IDRID:
+        pytest.skip("DRJAX_DATA does not point at IDRiD")
+    return _REAL_IDRID
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_caches(tmp_path_factory):
+    """Keeps tests away from the user's data sets and compiled programs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
+        compiled = str(tmp_path_factory.mktemp("jax"))
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", compiled)
+        jax.config.update("jax_compilation_cache_dir", compiled)
+        patch.delenv("DRJAX_DATA", raising=False)
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    return tmp_path / "tfds"
+
+
+@pytest.fixture
+def idrid(tmp_path):
+    """A small tree in IDRiD's layout, which the test may change."""
+    return write_idrid(tmp_path / "data" / "A. Segmentation")
+
+
+@pytest.fixture(scope="session")
+def shared_idrid(tmp_path_factory):
+    return write_idrid(tmp_path_factory.mktemp("data") / "A. Segmentation")

@@ -1,0 +1,86 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+
+from drjax.data.images import decode_mask, decode_photo, decode_probabilities
+from drjax.errors import DrjaxError
+from tests.trees import drawing, red_palette
+
+ROWS, COLUMNS = np.ogrid[:60, :80]
+SHAPE = np.hypot(ROWS - 25, COLUMNS - 30) < 14
+ZERO, FULL = np.zeros(SHAPE.shape, np.uint8), SHAPE.astype(np.uint8) * 255
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(
+        buffer, kind, **options
+    )
+    return buffer.getvalue()
+
+
+MASK_FORMS = {
+    "red palette": red_palette(SHAPE),
+    "1-bit": SHAPE,
+    "0/1": SHAPE.astype(np.uint8),
+    "0/255": FULL,
+    "16-bit": SHAPE.astype(np.uint16) * 65535,
+    "red RGB": np.dstack([FULL, ZERO, ZERO]),
+    "opaque RGBA": np.dstack([FULL, ZERO, ZERO, ~ZERO]),
+    "white on transparent": np.dstack([~ZERO, ~ZERO, ~ZERO, FULL]),
+}
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize("form", MASK_FORMS)
+def test_every_form_of_a_mask_is_the_same_mask(form, kind):
+    content = encoded(MASK_FORMS[form], kind)
+    np.testing.assert_array_equal(decode_mask(content, "m"), SHAPE)
+    np.testing.assert_array_equal(decode_probabilities(content, "m"), SHAPE)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        encoded(FULL, "JPEG", quality=60),
+        encoded(MASK_FORMS["red RGB"], "JPEG", quality=75),
+        encoded(Image.fromarray(FULL).filter(ImageFilter.GaussianBlur(0.8))),
+    ],
+    ids=["grey JPEG", "red JPEG", "anti-aliased"],
+)
+def test_lossy_masks_gain_no_specks_and_do_not_grow(content):
+    mask = decode_mask(content, "m")
+    assert not mask[np.hypot(ROWS - 25, COLUMNS - 30) > 15].any()
+    assert abs(int(mask.sum()) - SHAPE.sum()) < 0.03 * SHAPE.sum()
+
+
+def test_an_empty_mask_is_empty_and_a_full_one_is_an_error():
+    assert not decode_mask(encoded(ZERO), "m").any()
+    with pytest.raises(DrjaxError, match=r"white\.png marks the whole frame"):
+        decode_mask(encoded(~ZERO), "white.png")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_probabilities_are_shares_of_the_range(dtype):
+    top = np.iinfo(dtype).max
+    levels = np.array([[0, top // 5, top // 3]], dtype)
+    np.testing.assert_allclose(decode_probabilities(encoded(levels), "p"), [[0, 1 / 5, 1 / 3]])
+
+
+def test_exif_orientation_is_applied():
+    image, exif = drawing(1)[0], Image.Exif()
+    exif[0x0112] = 6
+    np.testing.assert_array_equal(decode_photo(encoded(np.rot90(image), exif=exif), "p"), image)
+
+
+def test_a_16_bit_grey_photo_is_not_burnt_out():
+    levels = np.array([[0, 100 * 257, 65535]], np.uint16)
+    assert decode_photo(encoded(levels), "p")[0, :, 1].tolist() == [0, 100, 255]
+
+
+@pytest.mark.parametrize("length", [0, 900])
+def test_a_truncated_photo_is_named(length):
+    with pytest.raises(DrjaxError, match=r"Can't read eye\.jpg"):
+        decode_photo(encoded(drawing(1)[0], "JPEG")[:length], "eye.jpg")

@@ -1,0 +1,63 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from drjax.classes import CLASSES
+from drjax.errors import DrjaxError
+from drjax.evaluation import evaluate
+from drjax.reports.tables import write_csv
+from tests.trees import NUMBERS, TEST, drawing, save
+
+TRUTH = np.stack([drawing(number)[1] for number in NUMBERS[TEST]])
+
+
+def write_predictions(folder, levels):
+    for number, planes in zip(NUMBERS[TEST], levels, strict=True):
+        for name, plane in zip(CLASSES, planes, strict=True):
+            save(plane, folder / f"IDRiD_{number:02}_{name}.png")
+    return folder
+
+
+def test_the_truth_scores_one_and_the_files_are_written(shared_idrid, tmp_path):
+    predictions = write_predictions(tmp_path / "predictions", TRUTH)
+    (predictions / "IDRiD_07_SE.png").unlink()  # Empty, so a tool might not have written it.
+    metrics = evaluate(shared_idrid, predictions=predictions, out=tmp_path / "out")
+    assert json.loads((tmp_path / "out" / "metrics.json").read_text()) == metrics
+    for score in ("ap", "iou", "dice", "precision", "recall", "bf"):
+        assert metrics["lesion_mean"][score] == 1
+    assert metrics["paper"]["global_accuracy"] == 1
+    assert metrics["lesion_level"]["MA"]["sensitivity_at_1"] == 1
+    with (tmp_path / "out" / "per_image.csv").open() as file:
+        assert [row["file"] for row in csv.DictReader(file)] == [
+            f"IDRiD_0{n}.jpg" for n in (7, 8, 9)
+        ]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_scores_of_grey_files_match_scikit_learn(shared_idrid, tmp_path, dtype):
+    oracle = pytest.importorskip("sklearn.metrics")
+    noisy = 0.3 * TRUTH + 0.6 * np.random.default_rng(0).random(TRUTH.shape)
+    levels = (noisy * np.iinfo(dtype).max).astype(dtype)
+    metrics = evaluate(shared_idrid, predictions=write_predictions(tmp_path, levels))
+    truth, scores = TRUTH[:, 2].ravel(), levels[:, 2].ravel() / np.iinfo(dtype).max
+    ours = metrics["classes"]["EX"]
+    assert ours["ap"] == pytest.approx(oracle.average_precision_score(truth, scores))
+    assert ours["iou"] == pytest.approx(oracle.jaccard_score(truth, scores > 0.5))
+
+
+def test_a_photo_without_files_or_a_wrong_size_is_named(shared_idrid, tmp_path):
+    write_predictions(tmp_path, TRUTH)
+    with pytest.raises(
+        DrjaxError, match=r"no file for 6 of the 9 photos, such as IDRiD_01_MA\.png"
+    ):
+        evaluate(shared_idrid, predictions=tmp_path, split="all")
+    save(TRUTH[0, 0, :60], tmp_path / "IDRiD_07_MA.png")
+    with pytest.raises(DrjaxError, match=r"IDRiD_07_MA\.png is 170x60"):
+        evaluate(shared_idrid, predictions=tmp_path)
+
+
+def test_file_names_stay_text_in_spreadsheets(tmp_path):
+    write_csv([{"file": "=1+1.jpg", "change": -0.5}], tmp_path / "rows.csv")
+    assert (tmp_path / "rows.csv").read_text().splitlines()[1] == "'=1+1.jpg,-0.5"

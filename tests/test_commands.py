@@ -1,0 +1,80 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from drjax import evaluate, train
+
+
+def run(*arguments, cwd=None):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True)
+
+
+def test_the_demo_learns_and_is_scored_on_held_out_photos(tmp_path):
+    run("-m", "drjax.train", "--config=demo", cwd=tmp_path)
+    assert (tmp_path / "runs/demo/validation.png").is_file()
+    table = run("-m", "drjax", "evaluate", "--model=runs/demo", "--out=scores", cwd=tmp_path).stdout
+    metrics = json.loads((tmp_path / "scores/metrics.json").read_text())
+    assert (metrics["split"], metrics["photos"], metrics["trained_on"]) == ("test", 12, [])
+    assert metrics["lesion_mean"]["dice"] > 0.5
+    assert f"{100 * metrics['lesion_mean']['dice']:.1f}" in table
+
+    arguments = ["--model=runs/demo", "--out=scores", "--split=all"]
+    assert (
+        "trained on 34 of these 52" in run("-m", "drjax.evaluate", *arguments, cwd=tmp_path).stderr
+    )
+
+
+@pytest.mark.parametrize("command", [["drjax"], ["drjax.train"], ["drjax", "evaluate"]])
+def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
+    result = run("-X", "importtime", "-m", *command, "--help")
+    assert len(result.stdout.splitlines()) <= 24
+    assert "drjax train --config=" in result.stdout or "drjax evaluate --model=" in result.stdout
+    assert "jaxlib" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments", "message"),
+    [
+        (train, [], "one of: deeplab,"),
+        (train, ["--config=deplab"], "Did you mean 'deeplab'?"),
+        (train, ["--config=fcn"], "ieee-dataport.org"),
+        (train, ["--config=fcn", "--data=A.", "Segmentation.zip"], "Quote a path"),
+        (train, ["--config=fcn", "--data=a", "--data=b"], "--data was given more than once"),
+        (train, ["--config=fcn", "--workdr=x"], "Did you mean '--workdir'?"),
+        (train, ["--config=fcn", "--config.train.stpes=1"], "Did you mean 'steps'?"),
+        (train, ["--config=fcn", "--config.train.steps=0"], "greater than 0"),
+        (train, ["--config=unet", "--config.model.options.encodr=plain"], "'encoder'?"),
+        (train, ["--config=unet", "--config.model.options.encoder=vgg"], "'vgg16' or 'plain'"),
+        (train, ["--config=deeplab", "--config.crf.options.colour_sigma=0"], "colour_sigma"),
+        (evaluate, ["--model=x"], "--out"),
+        (evaluate, ["--out=x"], "one of --model"),
+        (evaluate, ["--out=x", "--model=gone"], "gone is neither a bundle"),
+    ],
+)
+def test_mistakes_get_a_short_message(
+    command, arguments, message, capsys, monkeypatch, tmp_path, empty_cache
+):
+    monkeypatch.setattr(command, "set_up_process", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    assert command.main(arguments) == 1
+    error = capsys.readouterr().err
+    assert message in error
+    assert len(error.splitlines()) <= 3
+    assert not (tmp_path / "runs").exists()
+
+
+def test_importing_the_array_code_loads_no_data_stack_and_touches_nothing():
+    script = """
+import sys, jax
+settings = dict(jax.config.values)
+import drjax.models, drjax.losses, drjax.metrics
+from jax._src import xla_bridge
+assert not xla_bridge.backends_are_initialized()
+assert all(jax.config.values[name] == value for name, value in settings.items())
+print(*sys.modules)
+"""
+    loaded = set(run("-c", script).stdout.split())
+    assert not loaded & {"tensorflow_datasets", "grain", "orbax.checkpoint", "matplotlib", "torch"}

@@ -1,0 +1,65 @@
+"""Small drawn data sets in the layouts of the real ones, and a recipe sized for them."""
+
+import functools
+
+import numpy as np
+from PIL import Image
+
+from drjax.classes import CLASSES
+from drjax.config import Config, DataConfig, ModelConfig, OptimizerConfig, TrainConfig
+from drjax.data import synthetic
+
+PHOTOS, MASKS = "1. Original Images", "2. All Segmentation Groundtruths"
+TRAIN, TEST = "a. Training Set", "b. Testing Set"
+FOLDERS = {
+    "MA": "1. Microaneurysms",
+    "HE": "2. Haemorrhages",
+    "EX": "3. Hard Exudates",
+    "SE": "4. Soft Exudates",
+    "OD": "5. Optic Disc",
+}
+NUMBERS = {TRAIN: range(1, 7), TEST: range(7, 10)}
+
+
+@functools.cache
+def drawing(number):
+    """A 120x170 photo with its planes. Odd numbers have no soft exudates."""
+    image, planes = synthetic.draw(number)
+    planes[CLASSES.index("SE")] &= number % 2 == 0
+    return image[:240:2, 60:230].copy(), planes[:, :240:2, 60:230].copy()
+
+
+def mask_path(root, number, name):
+    split = TRAIN if number in NUMBERS[TRAIN] else TEST
+    return root / MASKS / split / FOLDERS[name] / f"IDRiD_{number:02}_{name}.tif"
+
+
+def save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path, **options)
+
+
+def red_palette(mask):
+    image = Image.fromarray(mask.astype(np.uint8))
+    image.putpalette([0, 0, 0, 255, 0, 0])
+    return image
+
+
+def write_idrid(root):
+    for split, numbers in NUMBERS.items():
+        for number in numbers:
+            image, planes = drawing(number)
+            save(image, root / PHOTOS / split / f"IDRiD_{number:02}.jpg", quality=95)
+            for name, mask in zip(CLASSES, planes, strict=True):
+                if mask.any():
+                    save(red_palette(mask), mask_path(root, number, name))
+    return root
+
+
+def tiny_config(**train):
+    return Config(
+        data=DataConfig(framing="full", crop=32),
+        model=ModelConfig("UNet", {"encoder": "plain", "stages": 2, "width": 4}),
+        optimizer=OptimizerConfig(learning_rate=0.01),
+        train=TrainConfig(**{"steps": 4, "batch_size": 4, "log_every": 1} | train),
+    )
