@@ -98,7 +98,10 @@ def torch_work(case: Case, *, training: bool, compiled: bool, precision: str = "
         [p for p in twin.parameters() if (p.ndim == 4) == is_kernel] for is_kernel in (True, False)
     )
     recipe = case.config.optimizer
-    groups: list[dict[str, Any]] = [{"params": kernels, "weight_decay": recipe.l2}, {"params": others}]
+    groups: list[dict[str, Any]] = [
+        {"params": kernels, "weight_decay": recipe.l2},
+        {"params": others},
+    ]
     optimizer = torch.optim.SGD(groups, recipe.learning_rate, recipe.momentum, fused=True)
 
     def infer() -> Any:

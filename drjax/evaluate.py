@@ -42,7 +42,9 @@ def _evaluate(overrides: Overrides) -> None:
     set_up_process()
     from drjax.evaluation import evaluate
 
-    options = {name: getattr(_FLAGS, name) for name in ("model", "predictions", "split", "crf", "out")}
+    options = {
+        name: getattr(_FLAGS, name) for name in ("model", "predictions", "split", "crf", "out")
+    }
     metrics = evaluate(_FLAGS.data, config=config, **options)
     Console(markup=False).print(
         *score_tables(metrics), f"Written to {_FLAGS.out}. Research software, not a medical device."

@@ -1,12 +1,8 @@
 """Linen layers over `drjax.ops`. Each computes in its input's dtype and keeps float32 variables."""
 
-from collections.abc import Callable
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.ad_checkpoint import checkpoint_name
 from jax.nn.initializers import Initializer
 
 from drjax.ops.channels import moments
@@ -15,7 +11,6 @@ from drjax.ops.layout import Maps
 
 # Normal, not truncated normal, whose sampling takes seconds for a layer of FCN's size.
 HE_NORMAL = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
-_BOUNDARY = "stage_boundary"
 
 
 class Conv(nn.Module):
@@ -114,16 +109,6 @@ class JoinedConvNormRelu(nn.Module):
     def __call__(self, x: Maps, skip: Maps, train: bool) -> Maps:
         x = JoinedConv(self.features, name="conv")(x, skip)
         return nn.relu(BatchNorm(name="norm")(x, train))
-
-
-def stage_boundary(x: Maps) -> Maps:
-    """Marks a map that `rematerialised` keeps."""
-    return checkpoint_name(x, _BOUNDARY)
-
-
-def rematerialised(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes the gradient of `function` recompute each stage of a network instead of storing it."""
-    return jax.checkpoint(function, policy=jax.checkpoint_policies.save_only_these_names(_BOUNDARY))
 
 
 def class_scores(num_classes: int, kernel_size: int = 1) -> Conv:

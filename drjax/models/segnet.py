@@ -3,7 +3,7 @@
 import flax.linen as nn
 
 from drjax.models.backbones.vgg import staged_encoder
-from drjax.models.layers import ConvNormRelu, class_scores, stage_boundary
+from drjax.models.layers import ConvNormRelu, class_scores
 from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps
 from drjax.ops.pooling import max_positions, max_unpool
@@ -29,7 +29,7 @@ class SegNet(Segmenter):
         features = backbone(images, train)
         x = features[f"pool{self.stages}"]
         for stage in range(self.stages, 0, -1):
-            x = max_unpool(stage_boundary(x), stage_boundary(max_positions(features[f"stage{stage}"])))
+            x = max_unpool(x, max_positions(features[f"stage{stage}"]))
             # A stage's last layer narrows to the stage below; the score layer ends the first.
             widths = [backbone.widths[stage - 1]] * (backbone.depths[stage - 1] - 1)
             widths += [backbone.widths[stage - 2]] if stage > 1 else []

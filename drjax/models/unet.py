@@ -3,7 +3,7 @@
 import flax.linen as nn
 
 from drjax.models.backbones.vgg import staged_encoder
-from drjax.models.layers import ConvNormRelu, ConvTranspose, JoinedConvNormRelu, class_scores, stage_boundary
+from drjax.models.layers import ConvNormRelu, ConvTranspose, JoinedConvNormRelu, class_scores
 from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps
 
@@ -29,7 +29,7 @@ class UNet(Segmenter):
         x = features[f"stage{self.stages}"]
         for stage in range(self.stages - 1, 0, -1):
             width = backbone.widths[stage - 1]
-            x = ConvTranspose(width, 2, name=f"up{stage}")(stage_boundary(x))
+            x = ConvTranspose(width, 2, name=f"up{stage}")(x)
             skip = features[f"stage{stage}"]
             x = JoinedConvNormRelu(width, name=f"decode{stage}_1")(x, skip, train)
             for layer in range(2, backbone.depths[stage - 1] + 1):

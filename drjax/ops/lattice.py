@@ -138,10 +138,11 @@ def _simplices(
     fractions = points - floors
     # Counting comparisons is far quicker than sorting five values. Ties go to the earlier axis.
     axes = jnp.arange(_FEATURES)[:, None]
-    ranks = sum(
+    beaten = (
         jnp.where(rival < axes, fraction >= fractions, fraction > fractions).astype(jnp.float32)
         for rival, fraction in enumerate(fractions)
     )
+    ranks = sum(beaten, start=jnp.zeros_like(fractions))
     corner = jnp.arange(_CORNERS, dtype=jnp.float32)[:, None]
     first_keys = jnp.matmul(geometry.key_steps.T, floors.astype(jnp.int32).astype(jnp.uint32))
     keys = (first_keys + geometry.origin_key[:, None])[:, None]
@@ -167,8 +168,9 @@ def _enclose_pixels(
     max_probes = _PROBES_BEFORE_GROWING if may_give_up else len(table[0])
     y, x = jnp.indices((rows, width), jnp.float32).reshape(2, -1)
     Pair = tuple[Array, Array]
+    State = tuple[hash_set.Table, Array]
 
-    def enclose_strip(state: Pair, strip: Pair) -> tuple[Pair, Pair]:
+    def enclose_strip(state: State, strip: Pair) -> tuple[State, Pair]:
         (table, fits), (top, colours) = state, strip
         features = jnp.stack([x, y + top, *colours.T.astype(jnp.float32)])
         keys, weights = _simplices(features, geometry)

@@ -74,7 +74,9 @@ def _mix(matrix: np.ndarray, x: Array) -> Array:
     return matrix @ x.reshape(matrix.shape[1], -1)
 
 
-def _convolve(x: Maps, kernel: Kernel, paired: Maps | None = None) -> tuple[Maps, Kernel | None]:
+def _convolve(
+    x: Maps, kernel: Kernel, paired: Maps | None = None, *, kept: bool = False
+) -> tuple[Maps, Kernel | None]:
     """The convolution and, given `paired`, the kernel's gradient of its dot product with that."""
     batch, height, width, inputs = x.shape
     outputs = kernel.shape[3]
@@ -86,7 +88,8 @@ def _convolve(x: Maps, kernel: Kernel, paired: Maps | None = None) -> tuple[Maps
         paired = pad_to(paired, *full_size)
     weights = _mix(_KERNEL, kernel).reshape(POINTS, inputs, outputs)
     # No later strip reads the rows that one writes, so the result can overwrite the input.
-    in_place = inputs == outputs
+    # One that is `kept` for a backward pass would then be stored both with and without its margin.
+    in_place = inputs == outputs and not kept
 
     def strip(index: Array | int, carry: tuple[Maps, Array | None]) -> tuple[Maps, Array | None]:
         y, total = carry
@@ -125,7 +128,7 @@ def winograd_conv(x: Maps, kernel: Kernel) -> Maps:
 
 
 def _forward(x: Maps, kernel: Kernel) -> tuple[Maps, tuple[Maps, Kernel]]:
-    return winograd_conv(x, kernel), (x, kernel)
+    return _convolve(x, kernel, kept=True)[0], (x, kernel)
 
 
 def _backward(saved: tuple[Maps, Kernel], cotangent: Maps) -> tuple[Maps, Kernel]:

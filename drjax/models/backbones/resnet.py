@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 
-from drjax.models.layers import BatchNorm, Conv, stage_boundary
+from drjax.models.layers import BatchNorm, Conv
 from drjax.ops.layout import Maps
 from drjax.ops.pooling import max_pool
 
@@ -85,5 +85,5 @@ class ResNet(nn.Module):
             x = ResNetStage(self.depth, index, stride, dilation, name=f"layer{index}")(x, train)
             if index == self.frozen_stages:
                 x = jax.lax.stop_gradient(x)
-            features[f"layer{index}"] = x = stage_boundary(x)
+            features[f"layer{index}"] = x
         return features

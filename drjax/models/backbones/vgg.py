@@ -2,7 +2,7 @@
 
 import flax.linen as nn
 
-from drjax.models.layers import Conv, ConvNormRelu, stage_boundary
+from drjax.models.layers import Conv, ConvNormRelu
 from drjax.ops.layout import Maps
 from drjax.ops.pooling import max_pool
 
@@ -29,7 +29,7 @@ class VGG(nn.Module):
                 else:
                     x = nn.relu(Conv(width, name=name)(x))
             features[f"stage{stage}"] = x
-            features[f"pool{stage}"] = x = stage_boundary(max_pool(x))
+            features[f"pool{stage}"] = x = max_pool(x)
         return features
 
 
