@@ -1,40 +1,32 @@
-"""Compares the dense CRF with pydensecrf2, in labels and in time.
+"""Compares the dense CRF with pydensecrf2 on a trained network's output, in labels and in time.
 
-python benchmarks/crf.py [--photo=eye.jpg] [--probabilities=height_width_labels.npy]
+python -m benchmarks.crf --model=runs/deeplab_quick --data='A. Segmentation.zip'
+
+It uses the model's validation photos, at 1024x2048.
 """
 
 import argparse
-import statistics
-import time
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import skimage.data
-from jaxtyping import Float, UInt8
-from PIL import Image
+from jaxtyping import Float
 from pydensecrf.densecrf import DenseCRF2D
 from pydensecrf.utils import unary_from_softmax
-from scipy import ndimage, special
 
+from benchmarks.timing import describe_machine, race
+from drjax.data.dataset import open_dataset
+from drjax.data.framing import resize_photo
+from drjax.data.images import Rgb
+from drjax.data.splits import select
+from drjax.inference.predictor import Predictor
 from drjax.ops.crf import CrfSettings, dense_crf
+from drjax.runtime import keep_freed_memory
 
 Probabilities = Float[np.ndarray, "height width labels"]
-Photo = UInt8[np.ndarray, "height width 3"]
+
+_SIZE = (1024, 2048)
 
 
-class Comparison(NamedTuple):
-    """A pixel is changed if its likeliest label is not the input's. Times are medians."""
-
-    label_agreement: float
-    changed_iou: float
-    changed_fraction: float
-    seconds: float
-    peer_seconds: float
-    first_call_seconds: float
-
-
-def peer_crf(probabilities: Probabilities, image: Photo, settings: CrfSettings) -> Probabilities:
+def peer_crf(probabilities: Probabilities, image: Rgb, settings: CrfSettings) -> Probabilities:
     """The same model in pydensecrf2."""
     height, width, labels = probabilities.shape
     crf = DenseCRF2D(width, height, labels)
@@ -50,57 +42,45 @@ def peer_crf(probabilities: Probabilities, image: Photo, settings: CrfSettings) 
     return refined.reshape(labels, height, width).transpose(1, 2, 0)
 
 
-def compare(
-    probabilities: Probabilities, image: Photo, settings: CrfSettings, repeats: int = 3
-) -> Comparison:
-    """Runs both sides from NumPy to NumPy: once to warm up, then `repeats` times in turn."""
-    probabilities, image = np.asarray(probabilities, np.float32), np.asarray(image)
-    labels = {}
-    seconds: dict[object, list[float]] = {dense_crf: [], peer_crf: []}
-    for _ in range(1 + repeats):
-        for crf in (dense_crf, peer_crf):
-            start = time.perf_counter()
-            refined = np.asarray(crf(probabilities, image, settings))
-            seconds[crf].append(time.perf_counter() - start)
-            labels[crf] = refined.argmax(axis=-1)
-
-    before = probabilities.argmax(axis=-1)
-    changed, peer_changed = labels[dense_crf] != before, labels[peer_crf] != before
-    union = np.sum(changed | peer_changed)
-    return Comparison(
-        label_agreement=float(np.mean(labels[dense_crf] == labels[peer_crf])),
-        changed_iou=float(np.sum(changed & peer_changed) / union) if union else 1.0,
-        changed_fraction=float(changed.mean()),
-        seconds=statistics.median(seconds[dense_crf][1:]),
-        peer_seconds=statistics.median(seconds[peer_crf][1:]),
-        first_call_seconds=seconds[dense_crf][0],
-    )
-
-
-def stand_in_probabilities(image: Photo, labels: int = 6) -> Probabilities:
-    """In place of a network's output: bands of the green channel, blurred and noisy."""
-    green = ndimage.gaussian_filter(image[..., 1].astype(np.float32), 4)
-    logits = -np.abs(green[..., None] - np.linspace(0, green.max(), labels)) / 10
-    logits += np.random.default_rng(0).normal(0, 0.5, logits.shape)
-    return special.softmax(logits, axis=-1).astype(np.float32)
+def compare(probabilities: Probabilities, image: Rgb, repeats: int) -> list[str]:
+    """Runs both sides from NumPy to NumPy. A pixel is changed if its likeliest label is."""
+    sides = {
+        "drjax": lambda: np.asarray(dense_crf(probabilities, image, CrfSettings())),
+        "peer": lambda: peer_crf(probabilities, image, CrfSettings()),
+    }
+    ours, theirs = (work().argmax(-1) for work in sides.values())
+    changed, peer_changed = (labels != probabilities.argmax(-1) for labels in (ours, theirs))
+    seconds, peer_seconds = (timing.median for timing in race(sides, repeats).values())
+    return [
+        f"{100 * np.mean(ours == theirs):.3f}",
+        f"{np.sum(changed & peer_changed) / max(1, np.sum(changed | peer_changed)):.3f}",
+        f"{seconds:.2f}",
+        f"{peer_seconds:.2f}",
+        f"{peer_seconds / seconds:.1f}",
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Compare the dense CRF with pydensecrf2.")
-    parser.add_argument("--photo", type=Path, help="default: scikit-image's retina")
-    parser.add_argument("--probabilities", type=Path, help="default: made up, at 1024x2048")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--model", required=True, help="a run or bundle with a softmax head")
+    parser.add_argument("--data")
+    parser.add_argument("--photos", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-
-    photo = Image.open(options.photo) if options.photo else Image.fromarray(skimage.data.retina())
-    given = np.load(options.probabilities) if options.probabilities else None
-    height, width = (1024, 2048) if given is None else given.shape[:2]
-    image = np.asarray(photo.convert("RGB").resize((width, height)))
-    probabilities = stand_in_probabilities(image) if given is None else given
-
-    result = compare(probabilities, image, CrfSettings())
-    for name, value in result._asdict().items():
-        print(f"{name:20}{value:.4f}")
-    print(f"{'speed_up':20}{result.peer_seconds / result.seconds:.2f}")
+    keep_freed_memory()
+    predictor, dataset = Predictor.open(options.model, crf=False), open_dataset(options.data)
+    print(describe_machine("pydensecrf2"), end="\n\n")
+    print("| Photo | Labels agreeing, % | IoU of changed pixels | drjax, s | Peer, s | Ratio |")
+    print("|---|--:|--:|--:|--:|--:|")
+    records = select(dataset.records, "validation", predictor.card.training.split)
+    for record in records[: options.photos]:
+        image = np.asarray(resize_photo(dataset.read(record).image, _SIZE))
+        planes = predictor(image).probabilities
+        probabilities = np.dstack([np.maximum(1 - planes.sum(0), 0), *planes])
+        cells = compare(probabilities, image, options.repeats)
+        print("|", " | ".join([record.name, *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":

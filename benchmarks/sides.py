@@ -90,6 +90,8 @@ def torch_work(case: Case, *, training: bool, compiled: bool, precision: str = "
     half = device == "cuda" and precision == "auto"
     autocast = functools.partial(torch.autocast, device, torch.bfloat16, enabled=half)
     twin = TWINS[case.network](case.variables()).to(device).train(training)
+    # After eight shapes or networks, PyTorch would silently stop compiling `forward`.
+    torch.compiler.reset()
     network = torch.compile(twin, dynamic=False) if compiled else twin
     images = torch.tensor(np.array(normalise(case.images)), device=device).permute(0, 3, 1, 2)
     labels = torch.tensor(case.labels, device=device)

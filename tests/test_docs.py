@@ -1,0 +1,38 @@
+import dataclasses
+import re
+from pathlib import Path
+
+from drjax.config import Config
+from drjax.recipes import shipped_experiments
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_library_pages_snippets_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+    namespace = {"__name__": __name__}
+    for snippet in snippets:
+        exec(snippet, namespace)
+    assert (tmp_path / "runs/mine/bundle/bundle.json").is_file()
+
+
+def field_names(section, prefix=""):
+    for field in dataclasses.fields(section):
+        value = getattr(section, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from field_names(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name
+
+
+def test_every_config_field_and_experiment_is_documented():
+    page = (ROOT / "docs/config.md").read_text()
+    names = [*field_names(Config()), *shipped_experiments()]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_links_between_pages_hold():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
