@@ -1,7 +1,7 @@
 """The error for faults that the user can put right."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 
 class DrjaxError(Exception):
@@ -20,3 +20,12 @@ def check_options(kind: str, options: Iterable[str], known: Collection[str]) -> 
     for name in options:
         if name not in known:
             raise unknown(kind, name, known)
+
+
+def check_switches(
+    kind: str, options: Mapping[str, object], defaults: Mapping[str, object]
+) -> None:
+    """Any text is true in Python, so a misspelt "false" would turn a switch on."""
+    for name, value in options.items():
+        if isinstance(defaults[name], bool) and not isinstance(value, bool):
+            raise DrjaxError(f"{name!r}, an {kind}, must be true or false, not {value!r}.")

@@ -21,29 +21,30 @@ flags.DEFINE_string("model", None, "A finished run or a bundle.", _FLAGS)
 flags.DEFINE_string("predictions", None, "Or a folder of <stem>_<CLASS>.png files.", _FLAGS)
 flags.DEFINE_string("split", "test", "test (the default), validation, train or all.", _FLAGS)
 flags.DEFINE_bool("crf", None, "Or --nocrf. By default as in the model's recipe.", _FLAGS)
-flags.DEFINE_string(
-    "config", None, "The experiment with your own network, or --predictions' splits.", _FLAGS
-)
+flags.DEFINE_float("min_overlap", 0, "The share of a lesion that a hit must cover.", 0, 1, _FLAGS)
+flags.DEFINE_string("config", None, "The experiment file, if the network is your own.", _FLAGS)
 
 
 def _evaluate(overrides: Overrides) -> None:
     from rich.console import Console
 
-    from drjax.recipes import load_experiment
-    from drjax.reports.tables import score_tables
+    from drjax.config import Config
+    from drjax.recipes import apply_overrides, load_experiment
 
     if _FLAGS.out is None:
         raise DrjaxError("Give --out a folder for the results.")
-    if overrides and not (_FLAGS.config and _FLAGS.predictions):
-        raise DrjaxError(
-            "--config.FIELD needs --config and --predictions; a model's recipe is fixed."
-        )
-    config = load_experiment(_FLAGS.config, overrides) if _FLAGS.config else None
+    adjustable = "crf.options." if _FLAGS.model else "data.split."
+    if fixed := [name for name in overrides if not name.startswith(adjustable)]:
+        raise DrjaxError(f"--config.{fixed[0]} has no effect here; only {adjustable}* has.")
+    config = load_experiment(_FLAGS.config) if _FLAGS.config else Config()
+    apply_overrides(config, overrides)
     set_up_process()
     from drjax.evaluation import evaluate
+    from drjax.reports.tables import score_tables
 
     options = {
-        name: getattr(_FLAGS, name) for name in ("model", "predictions", "split", "crf", "out")
+        name: getattr(_FLAGS, name)
+        for name in ("model", "predictions", "split", "crf", "min_overlap", "out")
     }
     metrics = evaluate(_FLAGS.data, config=config, **options)
     Console(markup=False).print(

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from drjax.config import Config
+from drjax.config import Config, name_of
 from drjax.errors import DrjaxError, check_options, unknown
 
 _PACKAGE = Path(__file__).parent
@@ -43,9 +43,15 @@ def load_experiment(experiment: str | Path, overrides: Mapping[str, str] | None 
         raise DrjaxError(f"{place}: {explain(error)}\ndocs/config.md lists the fields.") from error
     if not isinstance(config, Config):
         raise DrjaxError(f"{path} must define get_config(), returning a drjax.config.Config.")
-    for field_path, text in (overrides or {}).items():
-        _override(config, field_path, text)
+    apply_overrides(config, overrides or {})
     return config
+
+
+def apply_overrides(config: Config, overrides: Mapping[str, str]) -> None:
+    if "train.epochs" in overrides:
+        config.train.steps = None  # Or the recipe's steps would hide the change.
+    for path, text in overrides.items():
+        _override(config, path, text)
 
 
 def _override(config: Config, path: str, text: str) -> None:
@@ -69,7 +75,7 @@ def _override(config: Config, path: str, text: str) -> None:
 
 def as_json(config: Any) -> dict[str, Any]:
     """A config, or any other checked dataclass, as plain values."""
-    return TypeAdapter(type(config)).dump_python(config, mode="json")
+    return TypeAdapter(type(config)).dump_python(config, mode="json", fallback=name_of)
 
 
 def explain(error: Exception) -> str:

@@ -15,13 +15,14 @@ def run(*arguments, cwd=None):
 def test_the_demo_learns_and_is_scored_on_held_out_photos(tmp_path):
     run("-m", "drjax.train", "--config=demo", cwd=tmp_path)
     assert (tmp_path / "runs/demo/validation.png").is_file()
-    table = run("-m", "drjax", "evaluate", "--model=runs/demo", "--out=scores", cwd=tmp_path).stdout
+    arguments = ["--model=runs/demo", "--data=synthetic", "--out=scores"]
+    table = run("-m", "drjax", "evaluate", *arguments, cwd=tmp_path).stdout
     metrics = json.loads((tmp_path / "scores/metrics.json").read_text())
     assert (metrics["split"], metrics["photos"], metrics["trained_on"]) == ("test", 12, [])
     assert metrics["lesion_mean"]["dice"] > 0.5
     assert f"{100 * metrics['lesion_mean']['dice']:.1f}" in table
 
-    arguments = ["--model=runs/demo", "--out=scores", "--split=all"]
+    arguments.append("--split=all")
     assert (
         "trained on 34 of these 52" in run("-m", "drjax.evaluate", *arguments, cwd=tmp_path).stderr
     )
@@ -49,7 +50,9 @@ def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
         (train, ["--config=unet", "--config.model.options.encodr=plain"], "'encoder'?"),
         (train, ["--config=unet", "--config.model.options.encoder=vgg"], "'vgg16' or 'plain'"),
         (train, ["--config=deeplab", "--config.crf.options.colour_sigma=0"], "colour_sigma"),
+        (train, ["--config=fcn", "--config.optimizer.options.nesterov=flase"], "true or false"),
         (evaluate, ["--model=x"], "--out"),
+        (evaluate, ["--model=x", "--out=x", "--config.seed=1"], "has no effect"),
         (evaluate, ["--out=x"], "one of --model"),
         (evaluate, ["--out=x", "--model=gone"], "gone is neither a bundle"),
     ],

@@ -14,6 +14,8 @@ from drjax.classes import CLASSES
 from drjax.data.images import SUFFIXES, Planes, decode_mask, decode_photo
 from drjax.errors import DrjaxError
 
+_LARGEST_MEMBER = 1 << 30
+
 
 class EncodedPhoto(NamedTuple):
     content: bytes
@@ -102,5 +104,8 @@ def _read(file: Traversable) -> bytes:
 def _crc(file: Traversable) -> int:
     # A zip lists its members' CRCs, so it needs no unpacking and agrees with its unpacked folder.
     if isinstance(file, zipfile.Path):
-        return file.root.getinfo(file.at).CRC
+        member = file.root.getinfo(file.at)
+        if member.file_size > _LARGEST_MEMBER:
+            raise DrjaxError(f"{file} unpacks to over the limit of 1 GiB a file.")
+        return member.CRC
     return zlib.crc32(file.read_bytes())

@@ -1,5 +1,6 @@
 """The layout of IDRiD's segmentation set (Porwal et al. 2018, CC BY 4.0)."""
 
+import logging
 from importlib.resources.abc import Traversable
 
 from drjax.classes import CLASSES
@@ -12,6 +13,9 @@ HOMEPAGE = "https://ieee-dataport.org/open-access/indian-diabetic-retinopathy-im
 MARKER = "2. All Segmentation Groundtruths"
 _PHOTOS = "1. Original Images"
 _SPLITS = {"train": "a. Training Set", "test": "b. Testing Set"}
+_SMALL_SAMPLE = 10
+
+_log = logging.getLogger(__name__)
 
 
 def read(root: Traversable) -> Collection:
@@ -22,12 +26,23 @@ def read(root: Traversable) -> Collection:
         masks = images_by_stem(children(root / MARKER / folder))
         if photos and masks:
             splits[split] = _pair(photos, masks)
+            _check_class_folders(root / MARKER / folder, masks, len(photos))
     if not splits:
         raise DrjaxError(
             f"{root} has no split with both photos in '{_PHOTOS}' and masks in '{MARKER}'. "
             "Unpack 'A. Segmentation.zip' again, or pass the zip itself."
         )
     return Collection("idrid", splits)
+
+
+def _check_class_folders(folder: Traversable, masks: dict[str, Traversable], photos: int) -> None:
+    """A lost folder would read as a class that no photo holds, which only a small sample can be."""
+    lacking = [name for name in CLASSES if not any(stem.endswith(f"_{name}") for stem in masks)]
+    if lacking and photos >= _SMALL_SAMPLE and len(children(folder)) < len(CLASSES):
+        raise DrjaxError(
+            f"{folder} has no folder of {lacking[0]} masks. Unpack 'A. Segmentation.zip' again, or "
+            "add an empty folder if none of these photos holds that class."
+        )
 
 
 def _pair(photos: dict[str, Traversable], masks: dict[str, Traversable]) -> list[LabelledPhoto]:
@@ -41,4 +56,8 @@ def _pair(photos: dict[str, Traversable], masks: dict[str, Traversable]) -> list
         if stem not in photos:
             raise DrjaxError(f"{file} has no photo named {stem}. Add the photo or remove the mask.")
         masks_of[stem][class_name] = file
+    for stem in (stem for stem in photos if not masks_of[stem]):
+        _log.warning(
+            "%s has no mask, not even of its disc, so all of it is background.", photos[stem]
+        )
     return [PhotoFiles(photos[stem], masks_of[stem]) for stem in photos]

@@ -1,16 +1,17 @@
-"""Decodes photos, masks and probability maps."""
+"""Decodes photos, masks and predictions."""
 
 import functools
 import io
 
 import numpy as np
-from jaxtyping import Bool, Float32, UInt8
+from jaxtyping import Bool, UInt, UInt8
 from PIL import Image, ImageOps
 
 from drjax.errors import DrjaxError
 
 Rgb = UInt8[np.ndarray, "height width 3"]
 Planes = Bool[np.ndarray, "classes height width"]
+Levels = UInt[np.ndarray, "height width"]
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
 
@@ -35,18 +36,21 @@ def decode_mask(content: bytes, name: str) -> Bool[np.ndarray, "height width"]:
     return mask
 
 
-def decode_probabilities(content: bytes, name: str) -> Float32[np.ndarray, "height width"]:
-    """An 8-bit or 16-bit grey file as shares of its range; a binary mask as 0 and 1."""
+def decode_levels(content: bytes, name: str) -> Levels:
+    """A prediction's 8-bit or 16-bit grey levels."""
     image = _open(content, name)
     levels = _levels(image)
-    peak = levels.max()
     if not np.issubdtype(levels.dtype, np.unsignedinteger):
         raise DrjaxError(f"{name} has pixels of mode {image.mode}. Save it as 8-bit or 16-bit.")
-    # IDRiD's own masks are red by palette. Others are 0 and 1, which as 1/255 would mark nothing.
-    red = image.mode == "P" and not _has_grey_palette(image)
-    if (red and ((levels == 0) | (levels == peak)).all()) or (peak == 1 and levels.itemsize == 1):
-        return (levels > 0).astype(np.float32)
-    return levels / np.float32(np.iinfo(levels.dtype).max)
+    # IDRiD's own masks are red by palette.
+    if image.mode == "P" and not _has_grey_palette(image) and not has_shades(levels):
+        return (levels > 0).astype(np.uint8) * 255
+    return levels
+
+
+def has_shades(levels: Levels) -> bool:
+    """Whether any pixel lies between black and the highest level."""
+    return bool(((levels > 0) & (levels < levels.max())).any())
 
 
 def encode_png(image: Rgb) -> bytes:

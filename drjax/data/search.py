@@ -14,7 +14,6 @@ GET_IDRID = (
 )
 _READERS = {idrid.MARKER: idrid.read, diaretdb1.MARKER: diaretdb1.read}
 _DEPTH = 4
-_LARGEST_MEMBER = 1 << 30
 
 
 def find_collection(path: Path) -> Collection | None:
@@ -59,9 +58,4 @@ def _open_zip(path: Path) -> Traversable:
         archive = zipfile.ZipFile(path)
     except zipfile.BadZipFile as error:
         raise DrjaxError(f"{path} is not a zip, or only part of one.\n{GET_IDRID}") from error
-    for member in archive.infolist():
-        if member.file_size > _LARGEST_MEMBER:
-            raise DrjaxError(
-                f"{path}: {member.filename} unpacks to over the limit of 1 GiB a file."
-            )
     return zipfile.Path(archive)

@@ -19,6 +19,10 @@ def select(records: Sequence[Record], split: str, config: SplitConfig) -> list[R
     rng = np.random.default_rng(config.seed)
     pool = [record for record in records if record.split == "train"]
     if config.scheme == "paper":
+        if len(pool) in (0, len(records)):
+            raise DrjaxError(
+                "The paper's split is drawn from all photos, so it needs both folders."
+            )
         count = round(_PAPER_TRAINING_SHARE * len(records))
         pool = [records[index] for index in rng.permutation(len(records))[:count]]
     validation = _stratified_sample(pool, config.validation, rng)

@@ -1,5 +1,6 @@
 """The library form of `drjax evaluate`."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,15 +12,16 @@ from drjax.config import Config, SplitConfig
 from drjax.console import console
 from drjax.data.builders import Record
 from drjax.data.dataset import open_dataset
+from drjax.data.images import Rgb
 from drjax.data.splits import select
 from drjax.errors import DrjaxError
 from drjax.evaluation.prediction_files import PredictionFiles
 from drjax.evaluation.scoring import Predict, score_photos
 from drjax.files import write_json
-from drjax.inference.bundle import Provenance
 from drjax.inference.predictor import Predictor
 from drjax.reports.pictures import save_picture
 from drjax.reports.tables import write_csv
+from drjax.tasks.base import Prediction
 
 _log = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ def evaluate(
     predictions: str | Path | None = None,
     split: str = "test",
     crf: bool | None = None,
+    min_overlap: float = 0.0,
     config: Config | None = None,
     out: str | Path | None = None,
 ) -> dict[str, Any]:
@@ -42,18 +45,18 @@ def evaluate(
         predictions: instead of a model, a folder of `<stem>_<CLASS>.png` files.
         split: "test", "validation", "train" or "all".
         crf: whether the dense CRF follows the network; None does as the model's recipe says.
-        config: the recipe that defines a network of your own, or the splits for `predictions`.
+        min_overlap: the share of a lesion that must be covered to find it; 0 is any overlap.
+        config: gives a network of your own, CRF settings, or the splits for `predictions`.
         out: a folder for metrics.json, per_image.csv and example.png.
     """
     if (model is None) == (predictions is None):
         raise DrjaxError("Give one of --model=RUN_OR_BUNDLE and --predictions=FOLDER.")
     if crf and model is None:
         raise DrjaxError("--crf needs a --model. Prediction files are scored as they are.")
+    if not 0 <= min_overlap <= 1:
+        raise DrjaxError(f"--min_overlap is a share from 0 to 1, not {min_overlap}.")
     config = config or Config()
-    own_network = None if isinstance(config.model.network, str) else config.model.network
-    predictor = None if model is None else Predictor.open(model, crf=crf, network=own_network)
-    if predictor and predictor.card.training.dataset == "synthetic":
-        data = data or "synthetic"
+    predictor = None if model is None else _open_model(model, crf, config)
     dataset = open_dataset(data or config.data.source)
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
@@ -68,14 +71,25 @@ def evaluate(
         training = predictor.card.training
         division = training.split if training.dataset == dataset.name else SplitConfig()
         records = select(dataset.records, split, division)
-        about |= {"crf": predictor.crf is not None, "trained_on": _trained_on(records, training)}
+        about |= {
+            "step": training.chosen_step,
+            "crf": predictor.crf and dataclasses.asdict(predictor.crf),
+            "trained_on": _seen(records, training.training_photos, "trained"),
+            "validated_on": _seen(records, training.validation_photos, "validated"),
+        }
 
-        def predict(name: str, image: Any) -> Any:
+        def predict(name: str, image: Rgb) -> Prediction:
             return predictor(image)
 
-    progress = track(records, "Scoring", console=console, transient=True)
-    scores = score_photos(dataset, progress, predict)
+    progress = track(
+        records, "Scoring", console=console, transient=True, disable=not console.is_terminal
+    )
+    scores = score_photos(dataset, progress, predict, min_overlap=min_overlap)
     metrics = about | scores.metrics
+    if predictor is None and all(c["precision"] is None for c in metrics["classes"].values()):
+        _log.warning(
+            "No pixel of any prediction is over half. Masks should be 0 and 1, or 0 and 255."
+        )
     if out is not None:
         write_csv(scores.rows, Path(out, "per_image.csv"))
         save_picture(scores.example, Path(out, "example.png"))
@@ -83,11 +97,16 @@ def evaluate(
     return metrics
 
 
-def _trained_on(records: Sequence[Record], training: Provenance) -> list[str]:
-    seen = [record.name for record in records if record.digest in training.training_photos]
+def _open_model(model: str | Path, crf: bool | None, config: Config) -> Predictor:
+    own_network = None if isinstance(config.model.network, str) else config.model.network
+    return Predictor.open(model, crf=crf, crf_options=config.crf.options, network=own_network)
+
+
+def _seen(records: Sequence[Record], digests: Sequence[str], use: str) -> list[str]:
+    seen = [record.name for record in records if record.digest in digests]
     if seen:
         _log.warning(
-            "The model was trained on %d of these %d photos, such as %s, so the scores flatter it.",
-            *(len(seen), len(records), seen[0]),
+            "The model was %s on %d of these %d photos, such as %s, so the scores flatter it.",
+            *(use, len(seen), len(records), seen[0]),
         )
     return seen

@@ -1,13 +1,16 @@
 """Predictions that any tool saved as `<stem>_<CLASS>.png`."""
 
+import functools
 import logging
 from collections.abc import Sequence
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
 from drjax.data.collection import images_by_stem
-from drjax.data.images import Rgb, decode_probabilities
+from drjax.data.images import Rgb, decode_levels, has_shades
 from drjax.errors import DrjaxError
 from drjax.tasks.base import Prediction
 
@@ -34,6 +37,8 @@ class PredictionFiles:
                 "where nothing was found."
             )
         missing = [stem for stems in wanted.values() for stem in stems if stem not in self._files]
+        used = {stem for stems in wanted.values() for stem in stems}
+        self._files = {stem: file for stem, file in self._files.items() if stem in used}
         if missing:
             _log.info("%d missing files count as empty, such as %s.png", len(missing), missing[0])
 
@@ -42,7 +47,7 @@ class PredictionFiles:
         probabilities = np.zeros((len(self._classes), height, width), np.float32)
         for plane, stem in zip(probabilities, self._stems(photo), strict=True):
             if (file := self._files.get(stem)) is not None:
-                values = decode_probabilities(file.read_bytes(), str(file))
+                values = self._probabilities(file)
                 if values.shape != plane.shape:
                     raise DrjaxError(
                         f"{file} is {values.shape[1]}x{values.shape[0]}, but {photo} is "
@@ -50,6 +55,16 @@ class PredictionFiles:
                     )
                 plane[:] = values
         return Prediction(probabilities, probabilities > _THRESHOLD)
+
+    def _probabilities(self, file: Traversable) -> Float[np.ndarray, "height width"]:
+        levels = decode_levels(file.read_bytes(), str(file))
+        # Levels of 0 and 1 are a mask among masks, but next to nothing among probability maps.
+        is_mask = levels.max() == 1 and not self._holds_probability_maps
+        return levels / np.float32(1 if is_mask else np.iinfo(levels.dtype).max)
+
+    @functools.cached_property
+    def _holds_probability_maps(self) -> bool:
+        return any(has_shades(decode_levels(f.read_bytes(), str(f))) for f in self._files.values())
 
     def _stems(self, photo: str) -> list[str]:
         return [f"{Path(photo).stem}_{name}" for name in self._classes]

@@ -26,10 +26,15 @@ class Scores(NamedTuple):
 
 
 def score_photos(
-    dataset: Dataset, records: Iterable[Record], predict: Predict, *, detailed: bool = True
+    dataset: Dataset,
+    records: Iterable[Record],
+    predict: Predict,
+    *,
+    detailed: bool = True,
+    min_overlap: float = 0.0,
 ) -> Scores:
     """Holds one native photo at a time. `detailed=False` skips BF and lesion-level scores."""
-    pixels, boxes = Scorer(dataset.classes, detailed), BoxScorer(dataset.classes)
+    pixels, boxes = Scorer(dataset.classes, detailed, min_overlap), BoxScorer(dataset.classes)
     example, has_boxes = None, False
     for record in records:
         frame = dataset.read(record)

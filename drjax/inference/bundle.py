@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,8 @@ from drjax.errors import DrjaxError
 from drjax.files import replacing, write_json
 from drjax.models.pretrained import Variables
 from drjax.recipes import as_json, explain
+
+_log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 FOLDER_IN_RUN = "bundle"
@@ -79,6 +82,13 @@ class Bundle:
             raise DrjaxError(
                 f"{path} is neither a bundle nor a finished run: it has no {_CARD}. "
                 "An unfinished run resumes when its drjax.train command is run again."
+            )
+        later = [int(p.name) for p in Path(path).glob("checkpoints/latest/*") if p.name.isdigit()]
+        if later and max(later) > card.training.steps:
+            _log.warning(
+                "%s has trained on to step %d, but is unfinished. Using its model from when it "
+                "finished at step %d.",
+                *(path, max(later), card.training.steps),
             )
         try:
             weights = safetensors.numpy.load_file(folder / _WEIGHTS)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import typing
+from collections.abc import Mapping
 from pathlib import Path
 
 import flax.linen as nn
@@ -33,10 +34,16 @@ class Predictor:
 
     @classmethod
     def open(
-        cls, path: str | Path, *, crf: bool | None = None, network: type[nn.Module] | None = None
+        cls,
+        path: str | Path,
+        *,
+        crf: bool | None = None,
+        crf_options: Mapping[str, float] | None = None,
+        network: type[nn.Module] | None = None,
     ) -> "Predictor":
         """Opens a bundle or a finished run. One of your own network needs that `network`."""
         bundle = Bundle.open(path)
+        bundle.card.crf.options.update(crf_options or {})
         model = bundle.card.model
         if network is not None and network.__name__ == model.network:
             model = dataclasses.replace(model, network=network)
@@ -60,5 +67,5 @@ def crf_settings(config: CrfConfig) -> CrfSettings:
     check_options("CRF option", config.options, types)
     try:
         return CrfSettings(**{name: types[name](value) for name, value in config.options.items()})
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise DrjaxError(f"config.crf.options: {error}") from error

@@ -65,9 +65,11 @@ def load_pretrained(variables: Variables, source: str) -> Variables:
     renamed = dict(_vgg16_layers())
     try:
         with safetensors.safe_open(weights_file(source), "numpy") as weights:
+            unused = set(weights.keys())
             for path in wanted:
                 layer = ".".join(part for part in path[1:-1] if part != "backbone")
                 layer = renamed.get(layer, layer).replace("downsample_", "downsample.")
+                unused -= {name for name in unused if name.startswith(f"{layer}.")}
                 value = weights.get_tensor(f"{layer}.{_LEAVES[path[-1]]}")
                 value = value.transpose(2, 3, 1, 0) if value.ndim == 4 else value
                 if value.shape != flat[path].shape:
@@ -78,4 +80,8 @@ def load_pretrained(variables: Variables, source: str) -> Variables:
                 flat[path] = np.ascontiguousarray(value, np.float32)
     except safetensors.SafetensorError as error:
         raise DrjaxError(f"{source!r} doesn't fit this network: {error}. {advice}") from error
+    # A deeper ResNet holds every name that a shallower one asks for.
+    stages = tuple(f"{part}." for path in wanted for part in path if part.startswith("layer"))
+    if spare := sorted(name for name in unused if name.startswith(stages)):
+        raise DrjaxError(f"{source!r} is deeper than this network: it has {spare[0]}. {advice}")
     return unflatten_dict(flat)

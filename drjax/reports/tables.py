@@ -10,7 +10,6 @@ from rich.table import Table
 
 from drjax.files import replacing
 
-_PIXEL_SCORES = ("ap", "aupr11", "iou", "dice", "precision", "recall", "bf")
 _PAPER_SCORES = ("global_accuracy", "mean_accuracy", "mean_iou", "weighted_iou", "mean_bf")
 _LESION_SCORES = ("sensitivity", "sensitivity_at_1", "sensitivity_at_10")
 
@@ -18,7 +17,9 @@ _LESION_SCORES = ("sensitivity", "sensitivity_at_1", "sensitivity_at_10")
 def score_tables(metrics: Mapping[str, Any]) -> Iterator[Table]:
     """The main scores of metrics.json, in percent."""
     rows = {**metrics["classes"], "lesion mean": metrics["lesion_mean"]}
-    yield _table(f"Pixel scores on {metrics['photos']} photos, %", rows, _PIXEL_SCORES)
+    photos = f"{metrics['photos']} {metrics['dataset']} photos ({metrics['split']})"
+    crf = " with the CRF" if metrics.get("crf") else ""
+    yield _table(f"Pixel scores on {photos}{crf}, %", rows, list(metrics["lesion_mean"]))
     yield _table("The paper's six-way scores, %", {"": metrics["paper"]}, _PAPER_SCORES)
     title = "Lesions found, %: by the masks, and at 1 and 10 false detections a photo"
     yield _table(title, metrics["lesion_level"], _LESION_SCORES)

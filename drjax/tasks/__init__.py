@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from drjax import models
 from drjax.config import ModelConfig
-from drjax.errors import check_options
+from drjax.errors import check_options, check_switches
 from drjax.tasks.base import Task
 from drjax.tasks.detection import Detection
 from drjax.tasks.segmentation import Segmentation
@@ -32,9 +32,10 @@ def build_task(model: ModelConfig, classes: Sequence[str], precision: str = "aut
     if isinstance(model.network, str):
         check_options("network", [model.network], NETWORKS)
     kind: Any = NETWORKS[model.network] if isinstance(model.network, str) else model.network
-    fields = {field.name for field in dataclasses.fields(kind)}
-    settable = fields - {"num_classes", "dtype", "name", "parent"}
+    fields = {field.name: field.default for field in dataclasses.fields(kind)}
+    settable = fields.keys() - {"num_classes", "dtype", "name", "parent"}
     check_options(f"{kind.__name__} option", model.options, settable)
+    check_switches(f"option of {kind.__name__}", model.options, fields)
     options = {name: _hashable(value) for name, value in model.options.items()}
     if "dtype" in fields:
         automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"

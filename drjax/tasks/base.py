@@ -67,7 +67,7 @@ class Task(abc.ABC):
         """Traces the network, to report options that it can't work with."""
         try:
             jax.eval_shape(self.initialise, jax.random.key(0))
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, ArithmeticError) as error:
             raise DrjaxError(
                 f"{type(self.network).__name__} fails with config.model.options: {error}"
             ) from error

@@ -102,8 +102,8 @@ class Loop:
         saved = self.checkpoints.latest_step
         kept = f"The checkpoint of step {saved} is kept." if saved else "Nothing was saved yet."
         return DrjaxError(
-            f"The loss or the weights are not finite at step {step}. {kept} Train with a lower "
-            "--config.optimizer.learning_rate, or with --config.optimizer.clip_norm=1."
+            f"The loss or the weights are not finite at step {step}. {kept} In another --workdir, "
+            "lower --config.optimizer.learning_rate or set --config.optimizer.clip_norm=1."
         )
 
 

@@ -8,7 +8,7 @@ import jax
 import optax
 
 from drjax.config import OptimizerConfig
-from drjax.errors import DrjaxError, check_options
+from drjax.errors import DrjaxError, check_options, check_switches
 from drjax.models.pretrained import PRETRAINED_MODULES
 
 
@@ -52,7 +52,9 @@ def _from_optax(kind: str, name: str, parameter: str | None = None) -> Callable[
 def _call(function: Callable[..., Any], known: dict[str, Any], options: dict[str, Any]) -> Any:
     """Passes all `options`, and those of `known` that the function takes."""
     parameters = inspect.signature(function).parameters
-    check_options(f"option of optax.{function.__name__}", options, parameters)
+    kind = f"option of optax.{function.__name__}"
+    check_options(kind, options, parameters)
+    check_switches(kind, options, {name: each.default for name, each in parameters.items()})
     try:
         return function(**{k: v for k, v in known.items() if k in parameters} | options)
     except (TypeError, ValueError) as error:

@@ -85,6 +85,11 @@ class _Run:
         if finished and finished.training.steps >= max(self.steps, checkpoints.latest_step):
             _log.info("%s is already finished, at step %d.", self.folder, finished.training.steps)
             return bundle
+        if finished and checkpoints.latest_step < finished.training.steps:
+            raise DrjaxError(
+                f"{self.folder} has a finished model but no checkpoint to continue it from. "
+                "Use another --workdir."
+            )
         shapes = jax.eval_shape(self._untrained_state)
         if checkpoints.latest_step < self.steps:
             self._train(checkpoints, shapes)

@@ -78,6 +78,14 @@ def test_a_wrong_mask_is_named_and_nothing_is_cached(idrid, empty_cache, name, m
         open_dataset()
 
 
+def test_a_lost_class_folder_is_not_read_as_healthy(idrid):
+    for number in range(20, 24):
+        save(drawing(1)[0], idrid / PHOTOS / TRAIN / f"IDRiD_{number}.jpg")
+    shutil.rmtree(mask_path(idrid, 1, "MA").parent)
+    with pytest.raises(DrjaxError, match="no folder of MA masks"):
+        open_dataset(idrid)
+
+
 def test_wrong_paths_say_where_to_get_idrid(idrid, tmp_path):
     archive = zipped(idrid, tmp_path / "cut")
     os.truncate(archive, 5000)

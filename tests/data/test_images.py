@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
-from drjax.data.images import decode_mask, decode_photo, decode_probabilities
+from drjax.data.images import decode_mask, decode_photo
 from drjax.errors import DrjaxError
 from tests.trees import drawing, red_palette
 
@@ -38,7 +38,6 @@ MASK_FORMS = {
 def test_every_form_of_a_mask_is_the_same_mask(form, kind):
     content = encoded(MASK_FORMS[form], kind)
     np.testing.assert_array_equal(decode_mask(content, "m"), SHAPE)
-    np.testing.assert_array_equal(decode_probabilities(content, "m"), SHAPE)
 
 
 @pytest.mark.parametrize(
@@ -60,13 +59,6 @@ def test_an_empty_mask_is_empty_and_a_full_one_is_an_error():
     assert not decode_mask(encoded(ZERO), "m").any()
     with pytest.raises(DrjaxError, match=r"white\.png marks the whole frame"):
         decode_mask(encoded(~ZERO), "white.png")
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-def test_probabilities_are_shares_of_the_range(dtype):
-    top = np.iinfo(dtype).max
-    levels = np.array([[0, top // 5, top // 3]], dtype)
-    np.testing.assert_allclose(decode_probabilities(encoded(levels), "p"), [[0, 1 / 5, 1 / 3]])
 
 
 def test_exif_orientation_is_applied():

@@ -43,6 +43,8 @@ def test_test_photos_do_not_change_the_official_validation_photos():
     assert select(RECORDS[:54], "validation", config) == select(RECORDS, "validation", config)
     with pytest.raises(DrjaxError, match="no test photos"):
         select(RECORDS[:54], "test", config)
+    with pytest.raises(DrjaxError, match="needs both folders"):
+        select(RECORDS[:54], "train", SplitConfig(scheme="paper"))
 
 
 def test_validation_can_be_turned_off():

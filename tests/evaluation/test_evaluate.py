@@ -8,7 +8,7 @@ from drjax.classes import CLASSES
 from drjax.errors import DrjaxError
 from drjax.evaluation import evaluate
 from drjax.reports.tables import write_csv
-from tests.trees import NUMBERS, TEST, drawing, save
+from tests.trees import NUMBERS, TEST, drawing, red_palette, save
 
 TRUTH = np.stack([drawing(number)[1] for number in NUMBERS[TEST]])
 
@@ -45,6 +45,26 @@ def test_scores_of_grey_files_match_scikit_learn(shared_idrid, tmp_path, dtype):
     ours = metrics["classes"]["EX"]
     assert ours["ap"] == pytest.approx(oracle.average_precision_score(truth, scores))
     assert ours["iou"] == pytest.approx(oracle.jaccard_score(truth, scores > 0.5))
+
+
+@pytest.mark.parametrize(
+    "form", [red_palette, np.uint8, np.uint16, lambda mask: mask * np.uint8(255)]
+)
+def test_every_form_of_a_binary_prediction_is_a_mask(shared_idrid, tmp_path, form):
+    write_predictions(tmp_path, [map(form, planes) for planes in TRUTH])
+    assert evaluate(shared_idrid, predictions=tmp_path)["lesion_mean"]["iou"] == 1
+
+
+def test_a_nearly_black_probability_map_is_not_taken_for_a_mask(shared_idrid, tmp_path):
+    levels = np.maximum(TRUTH * np.uint8(200), np.eye(120, 170, dtype=np.uint8))
+    assert levels[0, 3].max() == 1
+    metrics = evaluate(shared_idrid, predictions=write_predictions(tmp_path, levels))
+    assert metrics["classes"]["SE"]["iou"] == 1
+
+
+def test_files_too_dim_to_mark_anything_get_a_warning(shared_idrid, tmp_path, caplog):
+    evaluate(shared_idrid, predictions=write_predictions(tmp_path, TRUTH * np.uint8(76)))
+    assert "No pixel of any prediction is over half" in caplog.text
 
 
 def test_a_photo_without_files_or_a_wrong_size_is_named(shared_idrid, tmp_path):

@@ -1,12 +1,13 @@
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from drjax.errors import DrjaxError
 from drjax.models import FCN, DeepLabV3Plus, Simple, UNet
 from drjax.models.backbones.resnet import ResNet
 from drjax.models.backbones.vgg import VGG
-from drjax.models.pretrained import load_pretrained
+from drjax.models.pretrained import load_pretrained, weights_file
 from tests.helpers import assert_close, normal
 
 pytestmark = pytest.mark.download
@@ -66,6 +67,14 @@ def test_vgg16_features_and_dense_layers_match_timm():
 def test_weights_that_do_not_fit_are_refused(model):
     with pytest.raises(DrjaxError, match=r"config\.model\.pretrained"):
         load_pretrained(shapes_of(model, normal(1, 32, 32, 3)), "timm/resnet18.tv_in1k")
+
+
+def test_weights_of_a_deeper_resnet_are_not_cut_short(tmp_path):
+    weights = safetensors.numpy.load_file(weights_file("timm/resnet18.tv_in1k"))
+    weights["layer1.2.conv1.weight"] = weights["layer1.1.conv1.weight"].copy()
+    safetensors.numpy.save_file(weights, tmp_path / "deeper")
+    with pytest.raises(DrjaxError, match="deeper than this network"):
+        load_pretrained(shapes_of(DeepLabV3Plus(), normal(1, 32, 32, 3)), str(tmp_path / "deeper"))
 
 
 def test_a_missing_weights_file_is_an_error_not_a_random_start(tmp_path):

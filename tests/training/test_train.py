@@ -107,6 +107,13 @@ def test_another_recipe_other_data_or_a_live_run_is_refused(run, idrid):
         train(recipe(), run, data=idrid)
 
 
+def test_a_finished_model_without_its_checkpoints_is_not_trained_over(run, shared_idrid):
+    shutil.rmtree(run / "checkpoints")
+    with pytest.raises(DrjaxError, match="no checkpoint to continue"):
+        train(recipe(steps=6), run, data=shared_idrid)
+    assert len(log_of(run)) == Bundle.open(run).card.training.steps == 4
+
+
 def test_a_folder_of_other_files_is_not_overwritten(shared_idrid, tmp_path):
     (tmp_path / "log.jsonl").write_text("mine")
     with pytest.raises(DrjaxError, match=r"holds log\.jsonl but no run\.json"):
