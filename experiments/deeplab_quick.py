@@ -11,7 +11,7 @@ def get_config() -> Config:
     config = load_experiment("deeplab")
     config.data.crop = 192
     config.augment = AugmentConfig(flips=True, colour=0.2)
-    config.loss = LossConfig(soft_iou=1)
+    config.loss = LossConfig(cross_entropy=0.2, soft_iou=1)
     config.optimizer = OptimizerConfig("adam", 0.001, schedule="warmup_cosine_decay_schedule", l2=0)
     config.train = TrainConfig(steps=2200, batch_size=8, checkpoint_every=200, validate_every=550)
     config.crf.enabled = False

@@ -1,4 +1,4 @@
-"""A small U-Net on drawn photos: the whole path in two minutes, with no download.
+"""A small U-Net on drawn photos: the whole path in about a minute, with no download.
 
 python -m drjax.train --config=experiments/demo.py
 """
@@ -19,7 +19,7 @@ def get_config() -> Config:
         data=DataConfig(source="synthetic", framing="full", crop=64),
         augment=AugmentConfig(flips=True),
         model=ModelConfig("UNet", {"encoder": "plain", "stages": 3, "width": 16}),
-        loss=LossConfig(soft_iou=1),
+        loss=LossConfig(cross_entropy=0.2, soft_iou=1),
         optimizer=OptimizerConfig("adam", 0.01, schedule="warmup_cosine_decay_schedule", l2=0),
-        train=TrainConfig(steps=800, batch_size=8, checkpoint_every=200, validate_every=200),
+        train=TrainConfig(steps=500, batch_size=8, checkpoint_every=250, validate_every=250),
     )

@@ -59,7 +59,7 @@ def test_a_nearly_black_probability_map_is_not_taken_for_a_mask(shared_idrid, tm
     levels = np.maximum(TRUTH * np.uint8(200), np.eye(120, 170, dtype=np.uint8))
     assert levels[0, 3].max() == 1
     metrics = evaluate(shared_idrid, predictions=write_predictions(tmp_path, levels))
-    assert metrics["classes"]["SE"]["iou"] == 1
+    assert metrics["paper"]["global_accuracy"] == 1
 
 
 def test_files_too_dim_to_mark_anything_get_a_warning(shared_idrid, tmp_path, caplog):
