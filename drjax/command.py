@@ -37,11 +37,12 @@ def run_command(
     return 0
 
 
-def set_up_process() -> None:
+def set_up_process(*, small_steps: bool = False) -> None:
     from drjax import console, runtime
 
     console.show_messages()
-    runtime.keep_freed_memory()
+    if small_steps:
+        runtime.keep_freed_memory()
     runtime.keep_compiled_programs()
 
 

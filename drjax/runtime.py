@@ -15,7 +15,7 @@ def keep_freed_memory() -> None:
     """Stops glibc from returning large buffers to the system.
 
     XLA frees its scratch memory after every call, and faulting those pages in again can take a
-    fifth of a training step.
+    fifth of a training step. The heap can fragment, so this is not for steps of many gigabytes.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

@@ -27,7 +27,7 @@ def _train(overrides: Overrides) -> None:
     if _FLAGS.config is None:
         raise DrjaxError(f"Give --config a file, or one of: {', '.join(shipped_experiments())}.")
     config = load_experiment(_FLAGS.config, overrides)
-    set_up_process()
+    set_up_process(small_steps=config.data.crop is not None)
     from drjax.training import train
 
     train(config, _FLAGS.workdir or Path("runs", Path(_FLAGS.config).stem), data=_FLAGS.data)

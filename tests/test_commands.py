@@ -60,7 +60,7 @@ def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
 def test_mistakes_get_a_short_message(
     command, arguments, message, capsys, monkeypatch, tmp_path, empty_cache
 ):
-    monkeypatch.setattr(command, "set_up_process", lambda: None)
+    monkeypatch.setattr(command, "set_up_process", lambda **_: None)
     monkeypatch.chdir(tmp_path)
     assert command.main(arguments) == 1
     error = capsys.readouterr().err
