@@ -1,4 +1,4 @@
-"""Process-wide settings that the commands make. Importing drjax makes none of them."""
+"""The process's allocator and compilation cache. Importing drjax changes neither."""
 
 import ctypes
 import os
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 
+_GLIBC = platform.libc_ver()[0] == "glibc"
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -17,10 +18,16 @@ def keep_freed_memory() -> None:
     XLA frees its scratch memory after every call, and faulting those pages in again can take a
     fifth of a training step. The heap can fragment, so this is not for steps of many gigabytes.
     """
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         mallopt = ctypes.CDLL(None).mallopt
         for option, value in ((_M_TRIM_THRESHOLD, -1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
             mallopt(option, value)
+
+
+def return_freed_memory() -> None:
+    """Hands back what glibc holds unused, which after compiling a step is most of a gigabyte."""
+    if _GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def keep_compiled_programs() -> None:

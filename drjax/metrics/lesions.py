@@ -10,7 +10,7 @@ from drjax.metrics.components import label_pixels
 from drjax.metrics.undefined import Score, ratio
 
 FROC_THRESHOLDS = (
-    *(0.9999, 0.999, 0.995, 0.99, 0.98, 0.97),
+    *(0.999999, 0.99999, 0.9999, 0.999, 0.995, 0.99, 0.98, 0.97),
     *(step / 20 for step in range(19, 0, -1)),
     *(0.03, 0.02, 0.01, 0.005, 0.001),
 )

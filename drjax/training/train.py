@@ -21,6 +21,7 @@ from drjax.errors import DrjaxError
 from drjax.inference.bundle import FOLDER_IN_RUN, Bundle, Card, Preprocessing, Provenance, read_card
 from drjax.inference.predictor import crf_settings
 from drjax.models.pretrained import load_pretrained
+from drjax.runtime import return_freed_memory
 from drjax.tasks import build_task
 from drjax.tasks.base import Task
 from drjax.training.checkpoints import Checkpoints
@@ -161,6 +162,7 @@ class _Run:
             example = next(stream)
         stepper = fit_to_memory(self.config, objective, self.optimizer, shapes, example)
         state = stepper.start(state)
+        return_freed_memory()
         validator = Validator(
             self.dataset, self.validation, self.task, self.card, checkpoints, self.folder
         )
