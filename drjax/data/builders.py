@@ -19,9 +19,12 @@ import tensorflow_datasets as tfds
 from drjax.data import idrid
 from drjax.data.collection import EncodedPhoto
 from drjax.data.framing import Framing
+from drjax.errors import DrjaxError
 
 # Pillow, zlib and XLA release the GIL. Each thread holds a native photo and its masks.
 _THREADS = 4
+# A little beyond this, TFDS spills a split to disk with TensorFlow.
+_LARGEST_SPLIT = 1e9
 
 
 class Job(NamedTuple):
@@ -102,7 +105,14 @@ class FundusBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
         pool = ThreadPoolExecutor(_THREADS)
         try:
             packed = (frame for frames in pool.map(_pack, self._jobs[split]) for frame in frames)
+            written = 0
             for index, (example, facts) in enumerate(packed):
+                written += example["image"].nbytes
+                if written > _LARGEST_SPLIT:
+                    raise DrjaxError(
+                        f"The {split} split of {self.info.full_name} passes the cache's limit of "
+                        "1 GB. Lower --config.data.scale."
+                    )
                 self.info.metadata["records"].append({"split": split, "index": index, **facts})
                 yield index, example
         finally:
