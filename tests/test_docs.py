@@ -2,19 +2,31 @@ import dataclasses
 import re
 from pathlib import Path
 
+import pytest
+
 from drjax.config import Config
 from drjax.recipes import shipped_experiments
 
 ROOT = Path(__file__).parents[1]
+SNIPPETS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+
+
+def run(snippets):
+    namespace = {"__name__": __name__}
+    for snippet in snippets:
+        exec(snippet, namespace)
+    return namespace
 
 
 def test_the_library_pages_snippets_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
-    namespace = {"__name__": __name__}
-    for snippet in snippets:
-        exec(snippet, namespace)
+    run(SNIPPETS[:-1])
     assert (tmp_path / "runs/mine/bundle/bundle.json").is_file()
+
+
+def test_the_nnx_snippet_runs():
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
+    assert run([*SNIPPETS[:2], SNIPPETS[-1]])["trainer"].step[...] == 2
 
 
 def field_names(section, prefix=""):

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from drjax.errors import DrjaxError
 from drjax.models.pretrained import Variables
@@ -66,7 +67,7 @@ def _save(manager: ocp.CheckpointManager, step: int, tree: Any, metrics: Any = N
 
 def _restore(manager: ocp.CheckpointManager, step: int | None, shapes: Any) -> Any:
     # Naming a device of this machine lets a checkpoint from any other layout open.
-    here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    here = NamedSharding(Mesh(jax.local_devices()[:1], ("batch",)), PartitionSpec())
     target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), shapes)
     try:
         return manager.restore(step, args=ocp.args.StandardRestore(target))
