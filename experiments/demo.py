@@ -1,4 +1,4 @@
-"""A small U-Net on drawn photos: the whole path in about a minute, with no download.
+"""A small U-Net on drawn photos: the whole path within a minute or so, with no download.
 
 python -m drjax.train --config=experiments/demo.py
 """

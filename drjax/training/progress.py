@@ -3,7 +3,6 @@
 import logging
 import time
 
-import humanize
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from drjax.console import console
@@ -56,4 +55,6 @@ class RunProgress:
 
 
 def _duration(seconds: float) -> str:
-    return humanize.naturaldelta(seconds, months=False)
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
