@@ -1,6 +1,6 @@
 """Scores of detected boxes against the boxes that bound the regions of the masks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from drjax.classes import lesion_classes
+from drjax.metrics.undefined import mean, ratio
 from drjax.ops.boxes import paint_boxes, region_boxes
 
 _HIT_IOU = 0.5
@@ -93,10 +94,8 @@ class BoxScorer:
         lesions = [classes[name] for name in lesion_classes(self.classes)]
         return {
             "classes": classes,
-            "lesion_mean": {
-                key: _mean_of_defined(scores[key] for scores in lesions) for key in ("ap", "iou")
-            },
-            "mean_iou": _mean_of_defined(scores["iou"] for scores in classes.values()),
+            "lesion_mean": {key: mean(scores[key] for scores in lesions) for key in ("ap", "iou")},
+            "mean_iou": mean(scores["iou"] for scores in classes.values()),
             "threshold": self.threshold,
         }
 
@@ -136,7 +135,7 @@ class _Tally:
         scores, hits = np.array(self.scores), np.array(self.hits, bool)
         return {
             "ap": box_average_precision(scores, hits, self.true_boxes),
-            "iou": self.intersection / self.union if self.union else None,
+            "iou": ratio(self.intersection, self.union),
             "true_boxes": self.true_boxes,
             "predicted_boxes": self.called_boxes,
             "photos": self.photos,
@@ -158,8 +157,3 @@ def _covered(
 ) -> Bool[np.ndarray, "height width"]:
     count = len(boxes)
     return paint_boxes(boxes, np.ones(count, np.float32), np.ones(count, int), 1, shape)[0] > 0
-
-
-def _mean_of_defined(values: Iterable[float | None]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return sum(defined) / len(defined) if defined else None

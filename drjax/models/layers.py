@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.nn.initializers import Initializer
+from jaxtyping import Array, Float
 
-from drjax.ops.channels import moments
 from drjax.ops.conv import conv, conv_joined, conv_transpose
 from drjax.ops.layout import Maps
 
@@ -79,7 +79,7 @@ class BatchNorm(nn.Module):
         stored_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         stored_variance = self.variable("batch_stats", "var", jnp.ones, shape)
         batches = self.variable("batch_stats", "batches", jnp.zeros, ())
-        mean, variance = moments(x) if train else (stored_mean.value, stored_variance.value)
+        mean, variance = _moments(x) if train else (stored_mean.value, stored_variance.value)
         if train and not self.is_initializing():
             batches.value += 1
             share = jnp.maximum(1 - self.momentum, 1 / batches.value)
@@ -87,6 +87,13 @@ class BatchNorm(nn.Module):
             stored_variance.value += share * (variance - stored_variance.value)
         gain = scale * jax.lax.rsqrt(variance + self.epsilon)
         return (x * gain + (bias - mean * gain)).astype(x.dtype)
+
+
+def _moments(x: Maps) -> tuple[Float[Array, " channels"], Float[Array, " channels"]]:
+    """Each channel's mean and biased variance, in float32."""
+    x = x.astype(jnp.float32)
+    mean = x.mean((0, 1, 2))
+    return mean, jnp.maximum(jnp.square(x).mean((0, 1, 2)) - jnp.square(mean), 0)
 
 
 class ConvNormRelu(nn.Module):

@@ -16,6 +16,7 @@ from drjax.data.images import Planes
 from drjax.data.pipeline import Batch
 from drjax.data.sampling import Sampler
 from drjax.errors import DrjaxError
+from drjax.metrics.undefined import mean
 from drjax.models.faster_rcnn import Detections, fit_anchors
 from drjax.models.pretrained import Variables
 from drjax.ops.boxes import box_sizes, paint_boxes, region_boxes
@@ -83,8 +84,7 @@ class Detection(Task):
         return Prediction(probabilities, masks, boxes)
 
     def rank(self, metrics: dict[str, Any]) -> float | None:
-        scores = [c["ap"] for c in metrics["boxes"]["classes"].values() if c["ap"] is not None]
-        return float(np.mean(scores)) if scores else None
+        return mean(scores["ap"] for scores in metrics["boxes"]["classes"].values())
 
     @functools.partial(jax.jit, static_argnums=(0, 3))
     def _detect(self, variables: Variables, image: Array, room: int) -> Detections:

@@ -91,7 +91,7 @@ class _Run:
                 f"{self.folder} has a finished model but no checkpoint to continue it from. "
                 "Use another --workdir."
             )
-        shapes = jax.eval_shape(self._untrained_state)
+        shapes = jax.eval_shape(self._first_state)
         if checkpoints.latest_step < self.steps:
             self._train(checkpoints, shapes)
         last, best = checkpoints.latest_step, checkpoints.best_step
@@ -130,15 +130,10 @@ class _Run:
     def task(self) -> Task:
         return build_task(self.card.model, self.card.classes, self.config.train.precision)
 
-    def _untrained_state(self) -> State:
+    def _first_state(self, pretrained: str | None = None) -> State:
         variables = self.task.initialise(jax.random.key(self.config.seed))
-        return State(variables, self.optimizer.init(variables["params"]))
-
-    def _first_state(self) -> State:
-        state, source = self._untrained_state(), self.config.model.pretrained
-        if source is None:
-            return state
-        variables = load_pretrained(state.variables, source)
+        if pretrained is not None:
+            variables = load_pretrained(variables, pretrained)
         return State(variables, self.optimizer.init(variables["params"]))
 
     def _batches(self, size: int, first_step: int = 0) -> contextlib.closing[Any]:
@@ -149,7 +144,8 @@ class _Run:
 
     def _train(self, checkpoints: Checkpoints, shapes: State) -> None:
         config, first = self.config.train, checkpoints.latest_step
-        state = checkpoints.restore_latest(shapes) if first else self._first_state()
+        pretrained = self.config.model.pretrained
+        state = checkpoints.restore_latest(shapes) if first else self._first_state(pretrained)
         record_run(self.folder, self.config, self.provenance.fingerprint)
         _log.info(
             "%s %s on %d %s photos, with %d for validation: %d steps of %d examples of %dx%d.",
