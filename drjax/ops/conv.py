@@ -1,7 +1,10 @@
 """Convolution, with its lowering chosen by platform and shape."""
 
+import functools
 import itertools
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -11,7 +14,7 @@ from drjax.ops.layout import (
     Maps,
     batch_to_space,
     ceil_div,
-    depth_to_space,
+    pad_all_round,
     pad_to,
     pad_to_multiple,
     space_to_batch,
@@ -22,29 +25,40 @@ from drjax.ops.resize import sum_upsampled, upsample
 
 Kernel = Float[Array, "size size inputs outputs"]
 
-_LAYOUT = ("NHWC", "HWIO", "NHWC")
+LAYOUT = ("NHWC", "HWIO", "NHWC")
 # With fewer channels Winograd's transforms cost more than the products they save.
 _WINOGRAD_MIN_CHANNELS = 16
+# Up to here they pay only in the backward pass, where one transform serves both gradients.
+_NARROW_CHANNELS = 32
+# XLA's convolution reads a larger kernel from memory again and again.
+_CACHED_KERNEL_BYTES = 16 << 20
 
 
 def conv(x: Maps, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> Maps:
     """Convolves with a square kernel of odd size, zero-padded by its reach on every side."""
-    size, _, inputs, _ = kernel.shape
+    size, _, inputs, outputs = kernel.shape
     if not use_cpu_rewrites() or (stride > 1 and dilation > 1):
         padding = [(dilation * (size // 2),) * 2] * 2
         return lax.conv_general_dilated(
-            x, kernel.astype(x.dtype), (stride,) * 2, padding, None, (dilation,) * 2, _LAYOUT
+            x, kernel.astype(x.dtype), (stride,) * 2, padding, None, (dilation,) * 2, LAYOUT
         )
     # CPUs gain nothing from half precision, and Winograd's transforms would magnify its error.
     dtype, x, kernel = x.dtype, x.astype(jnp.float32), kernel.astype(jnp.float32)
+    unfolded = functools.partial(_unfolded, stride=stride)
     if size == 1:
-        y = _pointwise(_subsample(x, stride), kernel[0, 0])
+        y = pointwise(_subsample(x, stride), kernel[0, 0])
     elif (size, stride) == (3, 1) and _winograd_pays(x.shape, inputs, dilation):
-        y = _dilated_winograd(x, kernel, dilation)
+        winograd_conv = functools.partial(_dilated_winograd, dilation=dilation)
+        is_narrow = min(inputs, outputs) <= _NARROW_CHANNELS and dilation == 1
+        y = _direct_forward(x, kernel, 1, winograd_conv) if is_narrow else winograd_conv(x, kernel)
     elif dilation > 1:
         y = _inside_taps(x, kernel, dilation)
+    elif 4 * kernel.size > _CACHED_KERNEL_BYTES:
+        y = unfolded(x, kernel)
+    elif inputs < _WINOGRAD_MIN_CHANNELS and stride > 1:
+        y = _direct(x, kernel, stride)
     else:
-        y = _unfolded(x, kernel, stride)
+        y = _direct_forward(x, kernel, stride, unfolded)
     return y.astype(dtype)
 
 
@@ -64,27 +78,27 @@ def conv_joined(x: Maps, skip: Maps, kernel: Kernel) -> Maps:
     return y + sum_upsampled(dict(enumerate(jnp.split(wide, 3), -1)), factor, axis=1)
 
 
-def conv_transpose(x: Maps, kernel: Kernel) -> Maps:
-    """Doubles height and width, as `lax.conv_transpose` does with stride 2 and `SAME` padding.
-
-    The kernel is 2x2 or 4x4.
-    """
-    size, _, inputs, outputs = kernel.shape
-    kernel = kernel.astype(x.dtype)
-    if not use_cpu_rewrites():
-        return lax.conv_transpose(x, kernel, (2, 2), "SAME", dimension_numbers=_LAYOUT)
-    # Each of the four output phases is an ordinary convolution of the input.
-    # Phase p's tap t is the kernel's tap 2t + 1 - p, once that is padded to twice an odd size.
-    reach = size // 2 - 1
-    kernel = jnp.pad(kernel, ((reach, reach), (reach, reach), (0, 0), (0, 0)))
-    taps = 2 * reach + 1
-    phases = kernel.reshape(taps, 2, taps, 2, inputs, outputs)[:, ::-1, :, ::-1]
-    phases = phases.transpose(0, 2, 4, 1, 3, 5).reshape(taps, taps, inputs, 4 * outputs)
-    return depth_to_space(conv(x, phases), 2)
-
-
-def _pointwise(x: Maps, matrix: Float[Array, "inputs outputs"]) -> Maps:
+def pointwise(x: Maps, matrix: Float[Array, "inputs outputs"]) -> Maps:
     return (x.reshape(-1, x.shape[3]) @ matrix).reshape(*x.shape[:3], -1)
+
+
+def _direct(x: Maps, kernel: Kernel, stride: int) -> Maps:
+    """XLA's own convolution. It is fast only without padding, so the map is padded first."""
+    x = pad_all_round(x, len(kernel) // 2)
+    return lax.conv_general_dilated(x, kernel, (stride,) * 2, "VALID", dimension_numbers=LAYOUT)
+
+
+def _direct_forward(
+    x: Maps, kernel: Kernel, stride: int, rewrite: Callable[[Maps, Kernel], Maps]
+) -> Maps:
+    """XLA's convolution, whose own gradients are slow, with the gradients of `rewrite`."""
+    direct = functools.partial(_direct, stride=stride)
+    convolve = jax.custom_vjp(direct)
+    convolve.defvjp(
+        lambda *inputs: (direct(*inputs), inputs),
+        lambda inputs, cotangent: jax.vjp(rewrite, *inputs)[1](cotangent),
+    )
+    return convolve(x, kernel)
 
 
 def _subsample(x: Maps, stride: int) -> Maps:
@@ -119,7 +133,7 @@ def _inside_taps(x: Maps, kernel: Kernel, dilation: int) -> Maps:
         down, right = (dilation * (tap - size // 2) for tap in (row, column))
         if abs(down) < height and abs(right) < width:
             top, bottom, left, far = max(down, 0), max(-down, 0), max(right, 0), max(-right, 0)
-            part = _pointwise(x[:, top : height - bottom, left : width - far], kernel[row, column])
+            part = pointwise(x[:, top : height - bottom, left : width - far], kernel[row, column])
             y += jnp.pad(part, ((0, 0), (bottom, top), (far, left), (0, 0)))
     return y
 
@@ -135,4 +149,4 @@ def _unfolded(x: Maps, kernel: Kernel, stride: int) -> Maps:
     for (top, row_phase), (left, column_phase) in itertools.product(offsets, repeat=2):
         first = (row_phase * stride + column_phase) * inputs
         taps.append(phases[:, top : top + height, left : left + width, first : first + inputs])
-    return _pointwise(jnp.concatenate(taps, axis=-1), kernel.reshape(-1, outputs))
+    return pointwise(jnp.concatenate(taps, axis=-1), kernel.reshape(-1, outputs))

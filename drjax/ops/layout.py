@@ -16,6 +16,10 @@ def pad_to(x: Maps, height: int, width: int, margin: int = 0) -> Maps:
     return jnp.pad(x, ((0, 0), (margin, rows + margin), (margin, columns + margin), (0, 0)))
 
 
+def pad_all_round(x: Maps, margin: int) -> Maps:
+    return pad_to(x, x.shape[1], x.shape[2], margin)
+
+
 def pad_to_multiple(x: Maps, multiple: int) -> Maps:
     height, width = (ceil_div(side, multiple) * multiple for side in x.shape[1:3])
     return pad_to(x, height, width)

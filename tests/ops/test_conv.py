@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from jax import lax
 
+from drjax.ops import conv_transpose as transposed
 from drjax.ops import winograd
-from drjax.ops.conv import conv, conv_joined, conv_transpose
+from drjax.ops.conv import conv, conv_joined
+from drjax.ops.conv_transpose import conv_transpose
 from drjax.ops.lowering import plain_operations
 from tests.helpers import assert_close, assert_same_function, normal
 
@@ -27,6 +29,7 @@ def lax_conv(x, kernel, stride=1, dilation=1):
         ((2, 9, 7, 8), 1, 1, 1),
         ((2, 9, 8, 8), 1, 2, 1),
         ((2, 13, 18, 32), 3, 1, 1),
+        ((2, 13, 18, 36), 3, 1, 1),
         ((1, 1, 1, 32), 3, 1, 1),
         ((2, 15, 22, 32), 3, 1, 2),
         ((1, 9, 14, 32), 3, 1, 6),
@@ -65,6 +68,27 @@ def test_conv_transpose_matches_lax(size):
         normal(2, 11, 8, 32),
         normal(size, size, 32, 9),
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_conv_transpose_strips_leave_no_seams_in_what_follows(seed, monkeypatch):
+    monkeypatch.setattr(transposed, "_STRIP_BYTES", 20_000 * (seed % 2))
+    batch, height, width = np.random.default_rng(seed).integers(1, (4, 40, 30))
+
+    def fused(x, kernel, matrix):
+        return conv_transpose(x, kernel, lambda y: jnp.tanh(y) @ matrix)
+
+    def oracle(x, kernel, matrix):
+        y = lax.conv_transpose(x, kernel, (2, 2), "SAME", dimension_numbers=LAYOUT)
+        return jnp.tanh(y) @ matrix
+
+    x, kernel = normal(batch, height, width, 4), normal(4, 4, 4, 5) / 4
+    assert_same_function(fused, oracle, x, kernel, normal(5, 3))
+
+
+def test_a_kernel_too_large_for_the_cache_matches_lax(monkeypatch):
+    monkeypatch.setattr("drjax.ops.conv._CACHED_KERNEL_BYTES", 0)
+    assert_same_function(conv, lax_conv, normal(1, 4, 5, 16), normal(7, 7, 16, 8))
 
 
 @pytest.mark.parametrize(
