@@ -3,9 +3,20 @@
 from drjax.models.deeplab import ASPP, DeepLabV3Plus
 from drjax.models.faster_rcnn import FasterRCNN
 from drjax.models.fcn import FCN
+from drjax.models.lesionnet import LesionNet
 from drjax.models.segmenter import Segmenter
 from drjax.models.segnet import SegNet
 from drjax.models.simple import Simple
 from drjax.models.unet import UNet
 
-__all__ = ["ASPP", "FCN", "DeepLabV3Plus", "FasterRCNN", "SegNet", "Segmenter", "Simple", "UNet"]
+__all__ = [
+    "ASPP",
+    "FCN",
+    "DeepLabV3Plus",
+    "FasterRCNN",
+    "LesionNet",
+    "SegNet",
+    "Segmenter",
+    "Simple",
+    "UNet",
+]

@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
-from drjax.ops.conv import conv, conv_joined, conv_transpose
+from drjax.models.stages import run_stage
+from drjax.ops.conv import conv, conv_joined
+from drjax.ops.conv_transpose import PerPixel, conv_transpose
 from drjax.ops.layout import Maps
 
 # Normal, not truncated normal, whose sampling takes seconds for a layer of FCN's size.
@@ -46,20 +48,23 @@ class JoinedConv(nn.Module):
 
 
 class ConvTranspose(nn.Module):
-    """A 2x2 or 4x4 transposed convolution that doubles height and width."""
+    """A 2x2 or 4x4 transposed convolution that doubles height and width.
+
+    `then` follows it, and must treat each pixel on its own.
+    """
 
     features: int
     kernel_size: int
 
     @nn.compact
-    def __call__(self, x: Maps) -> Maps:
+    def __call__(self, x: Maps, then: PerPixel = lambda y: y) -> Maps:
         shape = (self.kernel_size, self.kernel_size, x.shape[-1], self.features)
         # An output pixel meets a quarter of the taps, so He's variance is four times the usual.
         kernel = self.param(
             "kernel", nn.initializers.variance_scaling(8.0, "fan_in", "normal"), shape
         )
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return conv_transpose(x, kernel) + bias.astype(x.dtype)
+        return conv_transpose(x, kernel, lambda y: then(y + bias.astype(x.dtype)))
 
 
 class BatchNorm(nn.Module):
@@ -103,6 +108,10 @@ class ConvNormRelu(nn.Module):
 
     @nn.compact
     def __call__(self, x: Maps, train: bool) -> Maps:
+        return run_stage(ConvNormRelu._layers, self, x, train=train)
+
+    @nn.nowrap
+    def _layers(self, x: Maps, train: bool) -> Maps:
         x = Conv(
             self.features, self.kernel_size, dilation=self.dilation, use_bias=False, name="conv"
         )(x)
@@ -114,6 +123,10 @@ class JoinedConvNormRelu(nn.Module):
 
     @nn.compact
     def __call__(self, x: Maps, skip: Maps, train: bool) -> Maps:
+        return run_stage(JoinedConvNormRelu._layers, self, x, skip, train=train)
+
+    @nn.nowrap
+    def _layers(self, x: Maps, skip: Maps, train: bool) -> Maps:
         x = JoinedConv(self.features, name="conv")(x, skip)
         return nn.relu(BatchNorm(name="norm")(x, train))
 

@@ -15,7 +15,7 @@ from drjax.models.backbones.vgg import VGG
 Variables = dict[str, Any]
 
 # The top-level modules that take ImageNet weights. All others keep their initial values.
-PRETRAINED_MODULES = ("backbone", "layer4", "fc6", "fc7")
+PRETRAINED_MODULES = ("backbone", "context_backbone", "layer4", "fc6", "fc7")
 _LEAVES = {
     "kernel": "weight",
     "scale": "weight",
@@ -67,7 +67,7 @@ def load_pretrained(variables: Variables, source: str) -> Variables:
         with safetensors.safe_open(weights_file(source), "numpy") as weights:
             unused = set(weights.keys())
             for path in wanted:
-                layer = ".".join(part for part in path[1:-1] if part != "backbone")
+                layer = ".".join(part for part in path[1:-1] if not part.endswith("backbone"))
                 layer = renamed.get(layer, layer).replace("downsample_", "downsample.")
                 unused -= {name for name in unused if name.startswith(f"{layer}.")}
                 value = weights.get_tensor(f"{layer}.{_LEAVES[path[-1]]}")

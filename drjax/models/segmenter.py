@@ -25,12 +25,18 @@ class Segmenter(nn.Module):
     def stride(self) -> int:
         raise NotImplementedError
 
+    @property
+    def context_scale(self) -> int | None:
+        """How many times smaller the `surroundings` are, for a network that takes them."""
+        return None
+
     def logits(self, images: Maps, train: bool) -> Maps:
         raise NotImplementedError
 
     def __call__(
-        self, images: Float[Array, "batch height width 3"], train: bool = False
+        self, images: Float[Array, "batch height width 3"], train: bool = False, **inputs: Maps
     ) -> Float[Array, "batch height width classes"]:
         _, height, width, _ = images.shape
-        logits = self.logits(pad_to_multiple(images.astype(self.dtype), self.stride), train)
+        padded = pad_to_multiple(images.astype(self.dtype), self.stride)
+        logits = self.logits(padded, train, **inputs)
         return logits[:, :height, :width].astype(jnp.float32)

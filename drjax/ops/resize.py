@@ -16,6 +16,16 @@ def upsample(x: Maps, factor: int) -> Maps:
     return sum_upsampled({0: sum_upsampled({0: x}, factor, axis=2)}, factor, axis=1)
 
 
+def average_pool(x: Maps, factor: int) -> Maps:
+    """The mean of each `factor` by `factor` block, in float32. The sides must divide."""
+    batch, height, width, channels = x.shape
+    # Sums of slices, since XLA's CPU reductions over inner axes are slow.
+    rows = x.reshape(batch, height // factor, factor, width * channels).astype(jnp.float32)
+    rows = lax.optimization_barrier(functools.reduce(jnp.add, jnp.unstack(rows, axis=2)))
+    blocks = rows.reshape(batch, height // factor, width // factor, factor, channels)
+    return functools.reduce(jnp.add, jnp.unstack(blocks, axis=3)) / factor**2
+
+
 def resize(
     x: Shaped[Array, "..."], size: tuple[int, int], *, axes: tuple[int, int] = (-2, -1)
 ) -> Float[Array, "..."]:

@@ -17,6 +17,7 @@ from drjax.tasks import build_task
 from tests.helpers import assert_close, normal
 
 NARROW = {
+    "LesionNet": ModelConfig("LesionNet", {"features": 16}),
     "Simple": ModelConfig("Simple", {"width": 16}),
     "FCN": ModelConfig("FCN", {"hidden": 16}),
     "UNet": ModelConfig("UNet", {"width": 8, "stages": 3}),

@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 
 from drjax.models.layers import BatchNorm, Conv
+from drjax.models.stages import run_stage
 from drjax.ops.layout import Maps
 from drjax.ops.pooling import max_pool
 
@@ -19,6 +20,10 @@ class ResidualBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: Maps, train: bool) -> Maps:
+        return run_stage(ResidualBlock._layers, self, x, train=train)
+
+    @nn.nowrap
+    def _layers(self, x: Maps, train: bool) -> Maps:
         # Features, kernel size, stride and dilation of each convolution.
         spatial = (self.width, 3, self.stride, self.first_dilation)
         if self.bottleneck:

@@ -3,6 +3,7 @@
 import flax.linen as nn
 
 from drjax.models.layers import Conv, ConvNormRelu
+from drjax.models.stages import run_stage
 from drjax.ops.layout import Maps
 from drjax.ops.pooling import max_pool
 
@@ -21,16 +22,20 @@ class VGG(nn.Module):
     @nn.compact
     def __call__(self, x: Maps, train: bool = False) -> dict[str, Maps]:
         features = {}
-        for stage, (depth, width) in enumerate(zip(self.depths, self.widths, strict=True), 1):
-            for layer in range(1, depth + 1):
-                name = f"conv{stage}_{layer}"
-                if self.batch_norm:
-                    x = ConvNormRelu(width, name=name)(x, train)
-                else:
-                    x = nn.relu(Conv(width, name=name)(x))
-            features[f"stage{stage}"] = x
+        for stage in range(1, len(self.depths) + 1):
+            features[f"stage{stage}"] = x = run_stage(VGG._stage, self, x, stage=stage, train=train)
             features[f"pool{stage}"] = x = max_pool(x)
         return features
+
+    @nn.nowrap
+    def _stage(self, x: Maps, stage: int, train: bool) -> Maps:
+        for layer in range(1, self.depths[stage - 1] + 1):
+            width, name = self.widths[stage - 1], f"conv{stage}_{layer}"
+            if self.batch_norm:
+                x = ConvNormRelu(width, name=name)(x, train)
+            else:
+                x = nn.relu(Conv(width, name=name)(x))
+        return x
 
 
 def staged_encoder(kind: str, stages: int, width: int) -> VGG:

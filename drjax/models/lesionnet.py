@@ -1,0 +1,71 @@
+"""LesionNet: a shallow ResNet for fine detail, helped by a coarse look at its surroundings."""
+
+import flax.linen as nn
+
+from drjax.models.backbones.resnet import ResNet
+from drjax.models.layers import Conv, ConvNormRelu
+from drjax.models.segmenter import Segmenter
+from drjax.ops.layout import Maps, depth_to_space, pad_all_round
+from drjax.ops.resize import average_pool, upsample
+
+_BLANK_MARGIN = 24
+_RARE = nn.initializers.constant(-4.0)
+
+
+class LesionNet(Segmenter):
+    """A ResNet cut after stride 16, and top-down sums with one 3x3 a level down to stride 2.
+
+    Its outputs are meant for independent sigmoids, so there is no background class.
+
+    The optic disc, large haemorrhages and the dark fovea don't fit in a small training crop. So a
+    second, shorter ResNet sees the image at a quarter of its scale. In training it takes
+    `surroundings`: a wider view with the same centre, already at that scale.
+
+    Attributes:
+        depth: of both ResNets.
+        features: the decoder's channels, halved at stride 2.
+        context: whether there is the coarse branch.
+    """
+
+    num_classes: int = 5
+    depth: int = 18
+    features: int = 64
+    context: bool = True
+
+    @property
+    def stride(self) -> int:
+        return 32 if self.context else 16
+
+    @property
+    def context_scale(self) -> int | None:
+        return 4 if self.context else None
+
+    @nn.compact
+    def logits(self, images: Maps, train: bool, surroundings: Maps | None = None) -> Maps:
+        maps = ResNet(self.depth, last_stage=3, name="backbone")(images, train)
+        x = self._context(images, surroundings, train) if self.context else None
+        for level in ("layer3", "layer2", "layer1", "stem"):
+            width = self.features // 2 if level == "stem" else self.features
+            y = Conv(width, 1, name=f"lateral_{level}")(maps[level])
+            if x is not None:
+                x = x if x.shape[-1] == width else Conv(width, 1, name="narrow")(x)
+                y += upsample(x, 2)
+            x = ConvNormRelu(width, name=f"decode_{level}")(y, train)
+        assert x is not None
+        small = nn.initializers.normal(0.01)
+        scores = Conv(self.num_classes, 1, kernel_init=small, bias_init=_RARE, name="scores")(x)
+        # Each pixel of a block could have its own scores alone, but edges then stay stepped.
+        detail = Conv(4 * self.num_classes, 1, kernel_init=nn.initializers.zeros, name="detail")(x)
+        return upsample(scores, 2) + depth_to_space(detail, 2)
+
+    def _context(self, images: Maps, surroundings: Maps | None, train: bool) -> Maps:
+        coarse = surroundings
+        if coarse is None:
+            # Training never uses the cells at the edge, whose convolutions saw padding.
+            coarse = pad_all_round(average_pool(images, 4), _BLANK_MARGIN)
+        backbone = ResNet(self.depth, last_stage=2, name="context_backbone")
+        x = backbone(coarse.astype(images.dtype), train)["layer2"]
+        x = ConvNormRelu(self.features, name="context")(x, train)
+        rows, columns = (side // self.stride for side in images.shape[1:3])
+        top, left = (x.shape[1] - rows) // 2, (x.shape[2] - columns) // 2
+        return x[:, top : top + rows, left : left + columns]
