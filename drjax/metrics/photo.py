@@ -4,13 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float32, Int64, Shaped
+from jaxtyping import Bool, Float32, Int32, Int64, Shaped
 
 from drjax.classes import lesion_classes, precedence
 from drjax.metrics.boundary import bf_of_masks
 from drjax.metrics.confusion import confusion_matrix, overlap_scores
 from drjax.metrics.lesions import LesionCounts, froc_counts, lesion_counts
-from drjax.metrics.precision_recall import BINS, aupr11, average_precision, score_histogram
+from drjax.metrics.precision_recall import (
+    BINS,
+    aupr11,
+    average_precision,
+    coarse_edges,
+    score_histogram,
+)
 from drjax.metrics.six_way import six_way_labels
 from drjax.metrics.undefined import Score
 
@@ -40,6 +46,7 @@ class ClassCounts:
     ap: Score
     aupr11: Score
     bf: Score
+    coarse_histogram: Int32[np.ndarray, "2 edges"]
     lesions: LesionCounts | None
     froc: Int64[np.ndarray, "thresholds 3"] | None
 
@@ -50,7 +57,7 @@ class ClassCounts:
 
 @dataclass(frozen=True)
 class PhotoCounts:
-    """The few kilobytes kept of a photo; all scores but pooled `ap` and `aupr11` follow from it."""
+    """The 20 kB kept of a photo; all scores but pooled `ap` and `aupr11` follow from it."""
 
     classes: dict[str, ClassCounts]
     confusion: Int64[np.ndarray, "labels labels"]
@@ -79,6 +86,7 @@ def count_photo(
             ap=average_precision(histograms[index]),
             aupr11=aupr11(histograms[index]),
             bf=bf_of_masks(mask, truth) if detailed else None,
+            coarse_histogram=np.add.reduceat(histograms[index], coarse_edges(), 1).astype(np.int32),
             lesions=lesions,
             froc=froc,
         )

@@ -58,15 +58,24 @@ def aupr11(histogram: Int[ArrayLike, "2 bins"]) -> Score:
     """The trapezoid area over thresholds 0, 0.1, ..., 1, as in IDRiD papers; None without truth.
 
     A pixel is called if it is strictly above the threshold, except that 0 calls every pixel.
-    Precision is 1 where nothing is called.
+    Precision is 1 where nothing is called. The histogram may be merged at `coarse_edges`.
     """
-    by_tenth = np.add.reduceat(np.asarray(histogram, np.int64), _first_bin_of_tenths(), axis=1)
+    counts, firsts = np.asarray(histogram, np.int64), _first_bin_of_tenths()
+    firsts = firsts if counts.shape[1] == BINS else np.searchsorted(coarse_edges(), firsts)
+    by_tenth = np.add.reduceat(counts, firsts, axis=1)
     false_alarms, hits = np.cumsum(np.pad(by_tenth[:, ::-1], ((0, 0), (1, 0))), axis=1)
     if not hits[-1]:
         return None
     called = hits + false_alarms
     precision = np.where(called > 0, hits / np.maximum(called, 1), 1)
     return float(np.trapezoid(precision, hits) / hits[-1])
+
+
+@cache
+def coarse_edges() -> Int64[np.ndarray, " edges"]:
+    """The first bins of a histogram small enough to keep for every photo: 0.05 apart in log-odds."""
+    probabilities = 1 / (1 + np.exp(-np.arange(-8, 14, 0.05)))
+    return np.union1d(jax.jit(_bin_of)(probabilities), _first_bin_of_tenths())
 
 
 def _bin_of(probabilities: Float[Array, " n"]) -> Int32[Array, " n"]:

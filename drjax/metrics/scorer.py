@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
 from drjax.classes import lesion_classes
+from drjax.metrics.bootstrap import intervals
 from drjax.metrics.lesions import check_min_overlap
 from drjax.metrics.photo import Photo, PhotoCounts, count_photo
 from drjax.metrics.precision_recall import BINS
@@ -21,7 +22,7 @@ class Scorer:
 
     Args:
         classes: the names of the planes; there is no background plane.
-        detailed: False skips the BF and lesion-level scores, which are then None.
+        detailed: False skips BF, lesion-level scores and intervals, which are then None.
         min_overlap: the share of a lesion that must be covered to find it; 0 is any overlap.
 
     Example:
@@ -76,7 +77,8 @@ class Scorer:
                 for name in lesion_classes(self._classes)
             }
         pixel_level = summarise(self._photos, self._histograms, self._classes)
-        return pixel_level | {"lesion_level": lesion_level}
+        spread = intervals(self._photos, self._classes) if self._detailed and self._photos else None
+        return pixel_level | {"lesion_level": lesion_level, "intervals": spread}
 
     def rows(self) -> list[dict[str, Any]]:
         """The rows of per_image.csv, in the order added."""
