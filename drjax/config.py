@@ -22,7 +22,7 @@ from pydantic.dataclasses import dataclass
 CHECKED = ConfigDict(extra="forbid", validate_assignment=True, allow_inf_nan=False)
 
 Share = Annotated[float, Field(ge=0, le=1)]
-FramingName = Literal["full", "resized", "patches"]
+FramingName = Literal["full", "resized", "patches", "retina"]
 
 
 def name_of(code: Any) -> str:
@@ -35,16 +35,28 @@ class SplitConfig:
     scheme: Literal["official", "paper"] = "official"
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.15
     seed: NonNegativeInt = 0
+    lesion_free_validation: Annotated[float, Field(ge=0, lt=1)] = 1 / 3
+
+
+@dataclass(config=CHECKED)
+class LesionFreeConfig:
+    enabled: bool = False
+    photos: tuple[str, ...] = ()
+    share: Share = 0.25
+    mine_every: PositiveInt | None = None
+    mistake_share: Share = 0.6
 
 
 @dataclass(config=CHECKED)
 class DataConfig:
-    source: str | None = None
+    source: str | tuple[str, ...] | None = None
     framing: FramingName = "resized"
     scale: Annotated[float, Field(gt=0, le=4)] = 1.0
     split: SplitConfig = field(default_factory=SplitConfig)
     crop: PositiveInt | None = None
     lesion_share: Share = 0.75
+    margin: Annotated[int, Field(ge=0, multiple_of=32)] = 0
+    lesion_free: LesionFreeConfig = field(default_factory=LesionFreeConfig)
 
 
 @dataclass(config=CHECKED)
@@ -53,6 +65,11 @@ class AugmentConfig:
     rotation: NonNegativeFloat = 0.0
     translation: Share = 0.0
     colour: Share = 0.0
+    zoom: Share = 0.0
+    contrast: Share = 0.0
+    blur: Annotated[float, Field(ge=0, le=2)] = 0.0
+    noise: NonNegativeFloat = 0.0
+    sharp_share: Share = 0.0
 
 
 @dataclass(config=CHECKED)
@@ -96,9 +113,18 @@ class TrainConfig:
     micro_batch: PositiveInt | None = None
     memory_gb: PositiveFloat | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    rematerialise: bool = False
     log_every: PositiveInt = 10
     checkpoint_every: PositiveInt = 50
     validate_every: PositiveInt = 100
+    average_steps: PositiveInt | None = None
+
+
+@dataclass(config=CHECKED)
+class DecisionConfig:
+    thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]] = field(default_factory=dict)
+    confidences: dict[str, Share] = field(default_factory=dict)
+    one_disc: bool = False
 
 
 @dataclass(config=CHECKED)
@@ -117,3 +143,4 @@ class Config:
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     crf: CrfConfig = field(default_factory=CrfConfig)
+    decision: DecisionConfig = field(default_factory=DecisionConfig)

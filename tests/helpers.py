@@ -1,6 +1,10 @@
 import jax
 import numpy as np
 
+from drjax.classes import CLASSES
+from drjax.config import CrfConfig, SplitConfig
+from drjax.inference.bundle import Card, Preprocessing, Provenance
+
 
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
@@ -26,3 +30,11 @@ def assert_same_function(function, oracle, *arguments):
 
     for pair in zip(value_and_gradients(function), value_and_gradients(oracle), strict=True):
         assert_close(*pair)
+
+
+def card(model, framing="full", scale=1.0, **crf):
+    provenance = Provenance("synthetic", "", SplitConfig(), [], [])
+    thresholds = dict.fromkeys(CLASSES, 0.5)
+    return Card(
+        model, CLASSES, Preprocessing(framing, scale), thresholds, CrfConfig(**crf), provenance
+    )

@@ -1,10 +1,11 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
-from drjax import evaluate, train
+from drjax import evaluate, predict, train
 
 
 def run(*arguments, cwd=None):
@@ -28,11 +29,13 @@ def test_the_demo_learns_and_is_scored_on_held_out_photos(tmp_path):
     )
 
 
-@pytest.mark.parametrize("command", [["drjax"], ["drjax.train"], ["drjax", "evaluate"]])
+@pytest.mark.parametrize(
+    "command", [["drjax"], ["drjax.train"], ["drjax", "evaluate"], ["drjax.predict"]]
+)
 def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
     result = run("-X", "importtime", "-m", *command, "--help")
     assert len(result.stdout.splitlines()) <= 24
-    assert "drjax train --config=" in result.stdout or "drjax evaluate --model=" in result.stdout
+    assert re.search(r"drjax (train --config=|evaluate --model=|predict --sample)", result.stdout)
     assert "jaxlib" not in result.stderr
 
 
@@ -43,7 +46,11 @@ def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
         (train, ["--config=deplab"], "Did you mean 'deeplab'?"),
         (train, ["--config=fcn"], "ieee-dataport.org"),
         (train, ["--config=fcn", "--data=A.", "Segmentation.zip"], "Quote a path"),
-        (train, ["--config=fcn", "--data=a", "--data=b"], "--data was given more than once"),
+        (
+            train,
+            ["--config=fcn", "--workdir=a", "--workdir=b"],
+            "--workdir was given more than once",
+        ),
         (train, ["--config=fcn", "--workdr=x"], "Did you mean '--workdir'?"),
         (train, ["--config=fcn", "--config.train.stpes=1"], "Did you mean 'steps'?"),
         (train, ["--config=fcn", "--config.train.steps=0"], "greater than 0"),
@@ -53,7 +60,12 @@ def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
         (train, ["--config=fcn", "--config.optimizer.options.nesterov=flase"], "true or false"),
         (evaluate, ["--model=x"], "--out"),
         (evaluate, ["--model=x", "--out=x", "--config.seed=1"], "has no effect"),
-        (evaluate, ["--out=x"], "one of --model"),
+        (evaluate, ["--out=x", "--model=a", "--predictions=b"], "one of --model"),
+        (predict, ["--out=x"], "try --sample"),
+        (predict, ["--sample"], "--out"),
+        (predict, ["gone.jpg", "--out=x"], "gone.jpg doesn't exist"),
+        (predict, [".", "--out=x"], "Found no photo"),
+        (train, ["--config=demo", "--config.decision.thresholds.MAA=0.3"], "Did you mean 'MA'?"),
         (evaluate, ["--out=x", "--model=gone"], "gone is neither a bundle"),
     ],
 )

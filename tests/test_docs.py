@@ -26,7 +26,7 @@ def test_the_library_pages_snippets_run(tmp_path, monkeypatch):
 
 def test_the_nnx_snippet_runs():
     pytest.importorskip("flax.nnx", exc_type=ImportError)
-    assert run([*SNIPPETS[:2], SNIPPETS[-1]])["trainer"].step[...] == 2
+    assert run([*SNIPPETS[1:3], SNIPPETS[-1]])["trainer"].step[...] == 2
 
 
 def field_names(section, prefix=""):

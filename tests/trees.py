@@ -2,9 +2,11 @@
 
 import functools
 
+import cv2
 import numpy as np
 from PIL import Image
 
+from drjax import shipped
 from drjax.classes import CLASSES
 from drjax.config import Config, DataConfig, ModelConfig, OptimizerConfig, TrainConfig
 from drjax.data import synthetic
@@ -54,6 +56,23 @@ def write_idrid(root):
                 if mask.any():
                     save(red_palette(mask), mask_path(root, number, name))
     return root
+
+
+def write_healthy(folder):
+    """Six photos without masks. Their drawn lesions don't matter to the plumbing."""
+    for number in range(6):
+        save(drawing(100 + number)[0], folder / f"healthy_{number}.png")
+    return folder
+
+
+def diseased_sample(seed):
+    """The sample photo at 706x640, with yellow and dark red spots painted on."""
+    photo = np.array(Image.open(shipped.SAMPLE_PHOTO).reduce(2))[33:673]
+    rng = np.random.default_rng(seed)
+    for colour, count in (((250, 190, 90), 4 + 3 * seed), ((150, 40, 30), 8)):
+        for x, y, radius in rng.integers((250, 150, 2), (560, 490, 6), (count, 3)).tolist():
+            cv2.circle(photo, (x, y), radius, colour, -1, cv2.LINE_AA)
+    return cv2.GaussianBlur(photo, (0, 0), 0.7)
 
 
 def tiny_config(**train):

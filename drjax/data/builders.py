@@ -19,6 +19,7 @@ import tensorflow_datasets as tfds
 from drjax.data import idrid
 from drjax.data.collection import EncodedPhoto
 from drjax.data.framing import Framing
+from drjax.data.images import HALF_COVERED
 from drjax.errors import DrjaxError
 
 # Pillow, zlib and XLA release the GIL. Each thread holds a native photo and its masks.
@@ -46,6 +47,9 @@ class Record:
     pixels: Sequence[int]  # Of each class.
     checksum: str  # Of the photo with its masks.
     digest: str  # Of the image file alone, to recognise it under another name.
+    source: str  # The key of its data set's cache.
+    graded: Sequence[bool]  # Whether the masks cover each class.
+    lesion_free: bool
 
 
 def _config(framing: Framing) -> tfds.core.BuilderConfig:
@@ -53,7 +57,10 @@ def _config(framing: Framing) -> tfds.core.BuilderConfig:
 
 
 class FundusBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Examples hold `name`, `image` (an encoded file) and `planes` (bit-packed along rows)."""
+    """Examples hold `name`, `image` (an encoded file) and `planes`.
+
+    Those are bit-packed along the rows, or under the `retina` framing each pixel's coverage.
+    """
 
     VERSION = tfds.core.Version("1.0.0")
     BUILDER_CONFIGS: ClassVar = [_config(Framing(name)) for name in ("full", "resized", "patches")]
@@ -123,11 +130,14 @@ def _pack(job: Job) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     packed = []
     for content, planes in job.frames():
         image = np.frombuffer(content, np.uint8)
-        example = {"name": job.name, "image": image, "planes": np.packbits(planes, axis=-1)}
+        is_soft = planes.dtype != bool
+        stored = planes if is_soft else np.packbits(planes, axis=-1)
+        example = {"name": job.name, "image": image, "planes": stored}
+        marked = planes >= HALF_COVERED if is_soft else planes
         facts = {
             "name": job.name,
             "size": list(planes.shape[1:]),
-            "pixels": [int(np.count_nonzero(plane)) for plane in planes],
+            "pixels": [int(np.count_nonzero(plane)) for plane in marked],
             "checksum": job.checksum,
             "digest": hashlib.sha256(content).hexdigest()[:16],
         }
@@ -149,4 +159,8 @@ class Synthetic(FundusBuilder):
     """Seeded drawings of fundus photos."""
 
 
-BUILDERS = {builder.name: builder for builder in (Idrid, Diaretdb1, Synthetic)}
+class LesionFree(FundusBuilder):
+    """Photos without masks, which a recipe declares free of lesions."""
+
+
+BUILDERS = {builder.name: builder for builder in (Idrid, Diaretdb1, Synthetic, LesionFree)}

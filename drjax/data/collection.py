@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from drjax.classes import CLASSES
-from drjax.data.images import SUFFIXES, Planes, decode_mask, decode_photo
+from drjax.data.images import SUFFIXES, Coverage, Planes, decode_mask, decode_photo
 from drjax.errors import DrjaxError
 
 _LARGEST_MEMBER = 1 << 30
@@ -19,7 +19,7 @@ _LARGEST_MEMBER = 1 << 30
 
 class EncodedPhoto(NamedTuple):
     content: bytes
-    planes: Planes
+    planes: Planes | Coverage
 
 
 class LabelledPhoto(Protocol):

@@ -13,12 +13,15 @@ from drjax.ops.resize import resize
 Size = tuple[int, int]
 
 _FRAME = (1024, 2048)
+# With the padding to a multiple of 192, IDRiD's clipped retinas then waste few pixels.
+_RETINA_DIAMETER = 1136
 
 
 @dataclasses.dataclass(frozen=True)
 class Framing:
     """`full` keeps the photo's shape, `resized` makes one 1024x2048 frame, `patches` four.
 
+    `retina` is the retina alone, at a fixed diameter, with its light evened out.
     `scale` multiplies those sizes.
     """
 
@@ -34,8 +37,13 @@ class Framing:
         """Frames along each side."""
         return 2 if self.name == "patches" else 1
 
+    @property
+    def diameter(self) -> float:
+        """Of the retina, under the `retina` framing."""
+        return _RETINA_DIAMETER * self.scale
+
     def size(self, native: tuple[int, ...]) -> Size:
-        """Height and width of the whole resized photo."""
+        """Height and width of the whole resized photo, under the other framings."""
         frame = native[:2] if self.name == "full" else _FRAME
         height, width = (self.grid * max(1, round(side * self.scale)) for side in frame)
         return height, width

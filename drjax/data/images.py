@@ -11,17 +11,32 @@ from drjax.errors import DrjaxError
 
 Rgb = UInt8[np.ndarray, "height width 3"]
 Planes = Bool[np.ndarray, "classes height width"]
+# How much of each pixel a mask covers, from 0 to 255.
+Coverage = UInt8[np.ndarray, "classes height width"]
+HALF_COVERED = 128
 Levels = UInt[np.ndarray, "height width"]
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
 
 
 def decode_photo(content: bytes, name: str) -> Rgb:
-    image = _open(content, name)
-    # Pillow scales 16-bit colour down to 8 bits, but clips 16-bit grey.
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image.convert("RGB"))
+    return _colours(_open(content, name))
+
+
+def as_photo(image: Image.Image | np.ndarray) -> Rgb:
+    """A PIL image as a viewer shows it, or an array of uint8, uint16 or floats from 0 to 1."""
+    if isinstance(image, Image.Image):
+        return _colours(ImageOps.exif_transpose(image))
+    pixels = np.asarray(image)
+    if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or not pixels.size:
+        raise DrjaxError(f"A photo must be [height, width, 3] in RGB order, not {pixels.shape}.")
+    if pixels.dtype == np.uint16:
+        pixels = (pixels >> 8).astype(np.uint8)
+    elif pixels.dtype.kind == "f" and 0 <= pixels.min() <= pixels.max() <= 1:
+        pixels = np.rint(255 * pixels).astype(np.uint8)
+    elif pixels.dtype != np.uint8:
+        raise DrjaxError(f"A photo must be uint8, uint16 or floats up to 1, not {pixels.dtype}.")
+    return np.ascontiguousarray(pixels[..., :3])
 
 
 def decode_mask(content: bytes, name: str) -> Bool[np.ndarray, "height width"]:
@@ -69,6 +84,13 @@ def _open(content: bytes, name: str) -> Image.Image:
         cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
         raise DrjaxError(f"Can't read {name}: {cause}. Replace or remove that file.") from error
     return image
+
+
+def _colours(image: Image.Image) -> Rgb:
+    # Pillow scales 16-bit colour down to 8 bits, but clips 16-bit grey.
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def _has_grey_palette(image: Image.Image) -> bool:

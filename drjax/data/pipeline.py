@@ -1,5 +1,6 @@
 """The Grain pipeline from frames to batches."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import grain
 import numpy as np
 
 from drjax.data.images import Planes
-from drjax.data.sampling import Sampler
+from drjax.data.sampling import Example, Mistakes, Sampler
 
 # NumPy arrays on the host, and JAX arrays inside a step.
 Batch = dict[str, Any]
@@ -24,6 +25,7 @@ def batches(
     size: int,
     seed: int,
     examples: slice,
+    mistakes: Mistakes | None = None,
 ) -> grain.DatasetIterator[Batch]:
     """Batches of `images`, `graded` and whatever `targets` makes of the masks.
 
@@ -31,11 +33,10 @@ def batches(
     with any batch size, by asking for the remaining `examples`.
     """
 
-    def collate(examples: Sequence[tuple[np.ndarray, Planes]]) -> Batch:
-        images, planes = zip(*examples, strict=True)
-        graded = np.tile(sampler.graded, (len(images), 1))
-        return {"images": np.stack(images), "graded": graded, **targets(planes)}
+    def collate(examples: Sequence[Example]) -> Batch:
+        images, planes, graded = zip(*examples, strict=True)
+        return {"images": np.stack(images), "graded": np.array(graded), **targets(planes)}
 
-    frames = grain.MapDataset.range(len(sampler.records)).seed(seed).shuffle().repeat()
-    drawn = frames.random_map(sampler.draw)[examples]
+    frames = grain.MapDataset.source(sampler.epoch).seed(seed).shuffle().repeat()
+    drawn = frames.random_map(functools.partial(sampler.draw, mistakes=mistakes))[examples]
     return iter(drawn.batch(size, batch_fn=collate).to_iter_dataset(_READ_OPTIONS))

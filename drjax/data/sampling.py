@@ -1,39 +1,57 @@
-"""Draws training examples from frames: whole, or as crops that favour lesions."""
+"""Draws training examples from frames: whole, or as crops that favour lesions and mistakes."""
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 from jaxtyping import Int
 
+from drjax.config import DataConfig
 from drjax.data.builders import Record
 from drjax.data.dataset import Dataset, Frame
-from drjax.data.images import Planes, Rgb
+from drjax.data.images import Coverage, Planes, Rgb
+from drjax.data.retina import FLAT_COLOUR
 from drjax.errors import DrjaxError
 
 # Decoded frames are kept up to this size, which holds IDRiD's training photos at native size.
 _CACHE_BYTES = 2_500_000_000
 _POSITIONS_KEPT = 4096
 
+# Rows of (frame, row, column), where a model saw lesions on lesion-free frames.
+Mistakes = Int[np.ndarray, "places 3"]
+
+
+class Example(NamedTuple):
+    image: Rgb
+    masks: Planes | Coverage
+    graded: Sequence[bool]
+
 
 class Sampler:
     """The training frames of a data set.
 
+    Crops that hold a marked pixel are drawn by class, then frame, then pixel, so that
+    microaneurysms come up as often as the optic disc.
+
     Args:
-        crop: the side of a square crop; None gives whole frames.
-        lesion_share: the share of crops that hold a marked pixel, drawn by class, then frame,
-            then pixel, so that microaneurysms come up as often as the optic disc.
+        soft: whether masks come as `Coverage`, where the framing keeps that.
     """
 
     def __init__(
-        self, dataset: Dataset, records: Sequence[Record], crop: int | None, lesion_share: float
+        self, dataset: Dataset, records: Sequence[Record], config: DataConfig, *, soft: bool = False
     ) -> None:
-        self.records, self.graded = records, dataset.graded
-        self._dataset, self._crop, self._lesion_share = dataset, crop, lesion_share
-        self.size = _example_size(records, crop)
+        self.records, self._dataset, self._config, self._soft = records, dataset, config, soft
+        self.size = _example_size(records, config.crop)
+        self.lesion_free = [index for index, record in enumerate(records) if record.lesion_free]
+        marked = [index for index, record in enumerate(records) if not record.lesion_free]
+        # Crops of lesion-free frames have their own share, so an epoch passes over the others.
+        self.epoch = marked if marked and config.crop else list(range(len(records)))
         pixels = np.array([record.pixels for record in records])
         self._frames_by_class = {c: np.flatnonzero(p) for c, p in enumerate(pixels.T) if p.any()}
-        largest = max(4 * record.size[0] * record.size[1] for record in records)
+        self._is_flat = dataset.framing.name == "retina"
+        largest = max((8 if self._is_flat else 4) * int(np.prod(r.size)) for r in records)
         self.frame = functools.lru_cache(_CACHE_BYTES // largest)(self._read)
         self._positions = functools.lru_cache(4096)(self._find_positions)
 
@@ -42,18 +60,34 @@ class Sampler:
         rows = [[np.prod(r.size) - sum(r.pixels), *r.pixels] for r in self.records]
         return np.array(rows, np.int64)
 
-    def draw(self, index: int, rng: np.random.Generator) -> tuple[Rgb, Planes]:
-        """An example from frame `index`, unless a lesion is drawn from another."""
-        if self._frames_by_class and self._crop and rng.random() < self._lesion_share:
+    def draw(
+        self, index: int, rng: np.random.Generator, mistakes: Mistakes | None = None
+    ) -> Example:
+        """An example from frame `index`, unless a lesion or a lesion-free frame is drawn."""
+        config, healthy, pixel = self._config, self._config.lesion_free, None
+        if config.crop and self.lesion_free and rng.random() < healthy.share:
+            index = int(rng.choice(self.lesion_free))
+            if mistakes is not None and rng.random() < healthy.mistake_share:
+                index, *pixel = rng.choice(mistakes).tolist()
+        elif config.crop and self._frames_by_class and rng.random() < config.lesion_share:
             plane = int(rng.choice(list(self._frames_by_class)))
             index = int(rng.choice(self._frames_by_class[plane]))
-            corner = rng.choice(self._positions(index, plane)) - rng.integers(self.size)
-        else:
-            corner = rng.integers(np.subtract(self.records[index].size, self.size) + 1)
-        top, left = corner.clip(0, np.subtract(self.records[index].size, self.size))
-        window = slice(top, top + self.size[0]), slice(left, left + self.size[1])
-        frame = self.frame(index)
-        return frame.image[window], frame.planes(*window)
+            pixel = rng.choice(self._positions(index, plane))
+        room = np.subtract(self.records[index].size, self.size)
+        corner = rng.integers(room + 1) if pixel is None else pixel - rng.integers(self.size)
+        return self._cut(index, corner.clip(0, room))
+
+    def _cut(self, index: int, corner: Int[np.ndarray, " 2"]) -> Example:
+        """The crop with its margin, which is blank where it leaves the frame."""
+        frame, record, margin = self.frame(index), self.records[index], self._config.margin
+        start, stop = corner - margin, corner + self.size + margin
+        (top, left), (bottom, right) = np.maximum(-start, 0), np.maximum(stop - record.size, 0)
+        window = tuple(map(slice, np.maximum(start, 0), stop))
+        masks = frame.finest_masks(*window) if self._soft else frame.planes(*window)
+        blank = FLAT_COLOUR if self._is_flat else (0, 0, 0)
+        edges = top, bottom, left, right
+        image = cv2.copyMakeBorder(frame.image[window], *edges, cv2.BORDER_CONSTANT, value=blank)
+        return Example(image, np.pad(masks, ((0, 0), edges[:2], edges[2:])), record.graded)
 
     def _read(self, index: int) -> Frame:
         return self._dataset.read(self.records[index])

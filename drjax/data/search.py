@@ -29,6 +29,11 @@ def find_collection(path: Path) -> Collection | None:
     return next(iter(found.values()), None)
 
 
+def open_folder(path: Path) -> Traversable:
+    """A folder, or the top of a zip."""
+    return _open_zip(path) if path.is_file() else path
+
+
 def _search(top: Traversable) -> tuple[Collection | None, list[Path]]:
     """Also returns the zips that it passed."""
     level, archives = [top], []

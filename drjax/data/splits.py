@@ -1,5 +1,6 @@
 """Divides photos into training, validation and test."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,31 +14,41 @@ _PAPER_TRAINING_SHARE = 55 / 81
 
 
 def select(records: Sequence[Record], split: str, config: SplitConfig) -> list[Record]:
-    """The photos of one of `SPLITS`, by name. Only "validation" may come back empty."""
+    """The photos of one of `SPLITS`, by source and name. Only "validation" may come back empty.
+
+    Each source is divided on its own, so adding one moves no photo of another.
+    """
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
-    rng = np.random.default_rng(config.seed)
+    chosen = []
+    for _, of_source in itertools.groupby(records, lambda record: record.source):
+        chosen += sorted(_divide(list(of_source), config)[split], key=lambda record: record.name)
+    if not chosen and split != "validation":
+        raise DrjaxError(
+            f"The data set has no {split} photos. Check that both that split's photo folder and "
+            "its mask folder are there."
+        )
+    return chosen
+
+
+def _divide(records: list[Record], config: SplitConfig) -> dict[str, list[Record]]:
+    rng, lesion_free = np.random.default_rng(config.seed), records[0].lesion_free
     pool = [record for record in records if record.split == "train"]
-    if config.scheme == "paper":
+    if config.scheme == "paper" and not lesion_free:
         if len(pool) in (0, len(records)):
             raise DrjaxError(
                 "The paper's split is drawn from all photos, so it needs both folders."
             )
         count = round(_PAPER_TRAINING_SHARE * len(records))
         pool = [records[index] for index in rng.permutation(len(records))[:count]]
-    validation = _stratified_sample(pool, config.validation, rng)
-    chosen = {
+    share = config.lesion_free_validation if lesion_free else config.validation
+    validation = _stratified_sample(pool, share, rng)
+    return {
         "train": [record for record in pool if record not in validation],
         "validation": validation,
         "test": [record for record in records if record not in pool],
-        "all": list(records),
-    }[split]
-    if not chosen and split != "validation":
-        raise DrjaxError(
-            f"The data set has no {split} photos. Check that both that split's photo folder and "
-            "its mask folder are there."
-        )
-    return sorted(chosen, key=lambda record: record.name)
+        "all": records,
+    }
 
 
 def _stratified_sample(pool: list[Record], share: float, rng: np.random.Generator) -> list[Record]:

@@ -6,33 +6,32 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.progress import track
-
 from drjax.config import Config, SplitConfig
-from drjax.console import console
+from drjax.console import tracked
 from drjax.data.builders import Record
-from drjax.data.dataset import open_dataset
 from drjax.data.images import Rgb
+from drjax.data.sources import Sources, open_dataset
 from drjax.data.splits import select
 from drjax.errors import DrjaxError
 from drjax.evaluation.prediction_files import PredictionFiles
 from drjax.evaluation.scoring import Predict, score_photos
 from drjax.files import write_json
+from drjax.inference.prediction import Prediction
 from drjax.inference.predictor import Predictor
 from drjax.reports.pictures import save_picture
 from drjax.reports.tables import write_csv
-from drjax.tasks.base import Prediction
 
 _log = logging.getLogger(__name__)
 
 
 def evaluate(
-    data: str | Path | None = None,
+    data: Sources = None,
     *,
     model: str | Path | None = None,
     predictions: str | Path | None = None,
     split: str = "test",
     crf: bool | None = None,
+    tta: bool = False,
     min_overlap: float = 0.0,
     config: Config | None = None,
     out: str | Path | None = None,
@@ -41,23 +40,24 @@ def evaluate(
 
     Args:
         data: as for `open_dataset`.
-        model: a bundle or a finished run. Its own division into splits is used.
+        model: a bundle or a finished run, by default the shipped one. Its own splits are used.
         predictions: instead of a model, a folder of `<stem>_<CLASS>.png` files.
         split: "test", "validation", "train" or "all".
         crf: whether the dense CRF follows the network; None does as the model's recipe says.
+        tta: whether to average the logits over four flips.
         min_overlap: the share of a lesion that must be covered to find it; 0 is any overlap.
         config: gives a network of your own, CRF settings, or the splits for `predictions`.
         out: a folder for metrics.json, per_image.csv and example.png.
     """
-    if (model is None) == (predictions is None):
+    if model is not None and predictions is not None:
         raise DrjaxError("Give one of --model=RUN_OR_BUNDLE and --predictions=FOLDER.")
-    if crf and model is None:
-        raise DrjaxError("--crf needs a --model. Prediction files are scored as they are.")
+    if (crf or tta) and predictions is not None:
+        raise DrjaxError("--crf and --tta need a model. Prediction files are scored as they are.")
     if not 0 <= min_overlap <= 1:
         raise DrjaxError(f"--min_overlap is a share from 0 to 1, not {min_overlap}.")
     config = config or Config()
-    predictor = None if model is None else _open_model(model, crf, config)
-    dataset = open_dataset(data or config.data.source)
+    predictor = None if predictions else Predictor.open(model, crf=crf, tta=tta, config=config)
+    dataset = open_dataset(data or config.data.source, config.data.lesion_free)
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
 
@@ -69,11 +69,13 @@ def evaluate(
         predict = PredictionFiles(Path(str(predictions)), dataset.classes, names)
     else:
         training = predictor.card.training
-        division = training.split if training.dataset == dataset.name else SplitConfig()
+        is_own = set(training.dataset.split("+")) & set(dataset.name.split("+"))
+        division = training.split if is_own else SplitConfig()
         records = select(dataset.records, split, division)
         about |= {
             "step": training.chosen_step,
             "crf": predictor.crf and dataclasses.asdict(predictor.crf),
+            "tta": tta,
             "trained_on": _seen(records, training.training_photos, "trained"),
             "validated_on": _seen(records, training.validation_photos, "validated"),
         }
@@ -81,9 +83,7 @@ def evaluate(
         def predict(name: str, image: Rgb) -> Prediction:
             return predictor(image)
 
-    progress = track(
-        records, "Scoring", console=console, transient=True, disable=not console.is_terminal
-    )
+    progress = tracked(records, "Scoring", len(records))
     scores = score_photos(dataset, progress, predict, min_overlap=min_overlap)
     metrics = about | scores.metrics
     if predictor is None and all(c["precision"] is None for c in metrics["classes"].values()):
@@ -95,11 +95,6 @@ def evaluate(
         save_picture(scores.example, Path(out, "example.png"))
         write_json(Path(out, "metrics.json"), metrics)
     return metrics
-
-
-def _open_model(model: str | Path, crf: bool | None, config: Config) -> Predictor:
-    own_network = None if isinstance(config.model.network, str) else config.model.network
-    return Predictor.open(model, crf=crf, crf_options=config.crf.options, network=own_network)
 
 
 def _seen(records: Sequence[Record], digests: Sequence[str], use: str) -> list[str]:

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from drjax.data.collection import images_by_stem
 from drjax.data.images import Rgb, decode_levels, has_shades
 from drjax.errors import DrjaxError
-from drjax.tasks.base import Prediction
+from drjax.inference.prediction import Prediction
 
 _log = logging.getLogger(__name__)
 _THRESHOLD = 0.5
@@ -54,7 +54,7 @@ class PredictionFiles:
                         f"{width}x{height}. Save predictions at the photo's own size."
                     )
                 plane[:] = values
-        return Prediction(probabilities, probabilities > _THRESHOLD)
+        return Prediction(probabilities > _THRESHOLD, lambda: probabilities)
 
     def _probabilities(self, file: Traversable) -> Float[np.ndarray, "height width"]:
         levels = decode_levels(file.read_bytes(), str(file))

@@ -21,9 +21,24 @@ from drjax.recipes import as_json, explain
 
 _log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER_IN_RUN = "bundle"
 _CARD, _WEIGHTS = "bundle.json", "weights.safetensors"
+
+
+@dataclass(config=CHECKED)
+class TypicalPhoto:
+    """The training photos' height and width, and their retina's diameter, in pixels."""
+
+    size: tuple[int, int]
+    diameter: float
+
+
+# Format 1 did not record it.
+_TYPICAL_PHOTOS = {
+    "idrid": TypicalPhoto((2848, 4288), 3410),
+    "synthetic": TypicalPhoto((256, 320), 280),
+}
 
 
 @dataclass(config=CHECKED)
@@ -31,6 +46,7 @@ class Preprocessing:
     framing: FramingName
     scale: float
     normalisation: Literal["imagenet"] = "imagenet"
+    typical: TypicalPhoto | None = None
 
 
 @dataclass(config=CHECKED)
@@ -56,6 +72,8 @@ class Card:
     thresholds: dict[str, float]
     crf: CrfConfig
     training: Provenance
+    confidences: dict[str, float] = dataclasses.field(default_factory=dict)
+    one_disc: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +126,9 @@ def read_card(folder: Path) -> Card | None:
                 f"{path} has format version {version}, and this drjax reads up to "
                 f"{FORMAT_VERSION}. Upgrade drjax."
             )
-        return TypeAdapter(Card).validate_python(content)
+        card = TypeAdapter(Card).validate_python(content)
     except (ValueError, KeyError, TypeError, ValidationError) as error:
         raise DrjaxError(f"{path} is damaged: {explain(error)} Copy it again.") from error
+    if version == 1:
+        card.preprocessing.typical = _TYPICAL_PHOTOS.get(card.training.dataset)
+    return card

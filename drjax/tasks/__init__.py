@@ -23,6 +23,7 @@ NETWORKS = {
         models.SegNet,
         models.DeepLabV3Plus,
         models.FasterRCNN,
+        models.LesionNet,
     )
 }
 

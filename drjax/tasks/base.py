@@ -3,53 +3,28 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from drjax.config import Config
-from drjax.data.framing import Size
 from drjax.data.images import Planes
 from drjax.data.pipeline import Batch
 from drjax.data.sampling import Sampler
 from drjax.errors import DrjaxError
 from drjax.models.pretrained import Variables
-from drjax.ops.crf import CrfSettings
 
 LossTerms = dict[str, Float[Array, ""]]
 # From variables, a batch and a key to the terms of the loss and the variables that changed.
 Objective = Callable[[Variables, Batch, PRNGKeyArray], tuple[LossTerms, Variables]]
 
 
-class Boxes(NamedTuple):
-    corners: Float[np.ndarray, "boxes 4"]
-    scores: Float[np.ndarray, " boxes"]
-    labels: Int[np.ndarray, " boxes"]  # 1 + the index of the class.
-
-
-class Prediction(NamedTuple):
-    """A photo's result, at its own size."""
-
-    probabilities: Float[np.ndarray, "classes height width"]
-    masks: Planes
-    boxes: Boxes | None = None
-
-
-class Decoding(NamedTuple):
-    """How a network's outputs on a resized photo become a `Prediction`."""
-
-    native_size: Size
-    grid: int
-    thresholds: tuple[float, ...]
-    crf: CrfSettings | None
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task(abc.ABC):
-    """A network, with what its targets, loss terms and predictions are.
+    """A network, with what its targets, loss terms and outputs are.
 
     Tasks hash by identity, so each can be a static argument of `jax.jit`.
     """
@@ -57,6 +32,10 @@ class Task(abc.ABC):
     network: nn.Module
     classes: tuple[str, ...]
     head: str
+
+    @property
+    def takes_soft_masks(self) -> bool:
+        return False
 
     def initialise(self, key: PRNGKeyArray) -> Variables:
         # Under `jit` the forward pass is dead code, so only the random draws run.
@@ -83,10 +62,6 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def objective(self, config: Config, pixel_counts: np.ndarray) -> Objective:
         """The recipe's augmentation and loss. `pixel_counts` is the sampler's."""
-
-    @abc.abstractmethod
-    def predict(self, variables: Variables, image: Array, decoding: Decoding) -> Prediction:
-        """Runs on a whole resized photo."""
 
     @abc.abstractmethod
     def rank(self, metrics: dict[str, Any]) -> float | None:

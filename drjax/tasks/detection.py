@@ -3,28 +3,34 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from drjax.config import Config, LossConfig
 from drjax.data.augment import augment, normalise
-from drjax.data.images import Planes
+from drjax.data.images import Planes, Rgb
 from drjax.data.pipeline import Batch
 from drjax.data.sampling import Sampler
 from drjax.errors import DrjaxError
 from drjax.metrics.undefined import mean
 from drjax.models.faster_rcnn import Detections, fit_anchors
 from drjax.models.pretrained import Variables
-from drjax.ops.boxes import box_sizes, paint_boxes, region_boxes
-from drjax.tasks.base import Boxes, Decoding, LossTerms, Objective, Prediction, Task
+from drjax.ops.boxes import box_sizes, region_boxes
+from drjax.tasks.base import LossTerms, Objective, Task
 
 _ANCHORS = 9
 _LEAST_ROOM = 256
 _MOST_DETECTIONS = 1 << 15
+
+
+class Boxes(NamedTuple):
+    corners: Float[np.ndarray, "boxes 4"]
+    scores: Float[np.ndarray, " boxes"]
+    labels: Int[np.ndarray, " boxes"]  # 1 + the index of the class.
 
 
 class Detection(Task):
@@ -50,7 +56,7 @@ class Detection(Task):
             raise DrjaxError("The detector has its own four losses. Leave config.loss as it is.")
 
         def prepare(key: PRNGKeyArray, example: Batch) -> tuple[Array, Array, Array]:
-            image, warp = augment(key, example["images"], config.augment)
+            image, warp, _ = augment(key, example["images"], config.augment, config.data.margin)
             boxes = warp.move_boxes(jnp.asarray(example["boxes"]), image.shape[:2])
             labels = jnp.where(box_sizes(boxes).min(-1) >= 0.5, example["labels"], 0)
             return normalise(image), boxes, labels
@@ -65,9 +71,8 @@ class Detection(Task):
 
         return loss
 
-    def predict(self, variables: Variables, image: Array, decoding: Decoding) -> Prediction:
-        if decoding.crf:
-            raise DrjaxError("The CRF follows segmenters, not the detector. Turn it off.")
+    def boxes(self, variables: Variables, image: Rgb) -> Boxes:
+        """All that the detector finds in a frame."""
         room = self.network.max_detections
         while (found := jax.device_get(self._detect(variables, image, room))).saturated:
             room *= 2
@@ -77,11 +82,7 @@ class Detection(Task):
                     "Train it for longer."
                 )
         kept = found.labels > 0
-        stretch = np.tile(np.divide(decoding.native_size, image.shape[:2])[::-1], 2)
-        boxes = Boxes(found.boxes[kept] * stretch, found.scores[kept], found.labels[kept])
-        probabilities = paint_boxes(*boxes, len(self.classes), decoding.native_size)
-        masks = probabilities > np.reshape(decoding.thresholds, (-1, 1, 1)).astype(np.float32)
-        return Prediction(probabilities, masks, boxes)
+        return Boxes(found.boxes[kept], found.scores[kept], found.labels[kept])
 
     def rank(self, metrics: dict[str, Any]) -> float | None:
         return mean(scores["ap"] for scores in metrics["boxes"]["classes"].values())

@@ -7,49 +7,61 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from drjax import losses
 from drjax.classes import precedence
-from drjax.config import Config, LossConfig, name_of
+from drjax.config import Config, DataConfig, LossConfig, name_of
 from drjax.data.augment import augment, normalise
-from drjax.data.framing import Size, cut
 from drjax.data.images import Planes
 from drjax.data.pipeline import Batch
 from drjax.errors import DrjaxError
 from drjax.models.pretrained import Variables
 from drjax.ops.crf import CrfSettings, dense_crf
 from drjax.ops.labels import label_map
-from drjax.ops.resize import resize
-from drjax.tasks.base import Decoding, LossTerms, Objective, Prediction, Task
+from drjax.ops.resize import average_pool
+from drjax.tasks.base import LossTerms, Objective, Task
 
-Logits = Float[Array, "height width outputs"]
+Logits = Float[Array, "outputs height width"]
 
 
 class Segmentation(Task):
+    @property
+    def takes_soft_masks(self) -> bool:
+        return self.head == "sigmoid"
+
     def targets(self, planes: Sequence[Planes]) -> Batch:
         return {"planes": np.stack(planes)}
 
     def objective(self, config: Config, pixel_counts: np.ndarray) -> Objective:
         terms = _loss_terms(config.loss, pixel_counts, self.head)
 
-        def prepare(key: PRNGKeyArray, example: Batch) -> tuple[Array, Array, Array]:
-            image, warp = augment(key, example["images"], config.augment)
-            inside = warp.move(jnp.ones(image.shape[:2], bool))[..., None]
+        margin, scale = config.data.margin, self._context_scale(config.data)
+
+        def prepare(key: PRNGKeyArray, example: Batch) -> tuple[Array, Batch, Array, Array]:
+            pixels, planes, graded = example["images"], example["planes"], example["graded"]
+            coarse = average_pool(pixels[None], scale)[0] if scale else None
+            image, warp, coarse = augment(key, pixels, config.augment, margin, coarse)
+            inside = warp.move(jnp.ones(pixels.shape[:2], bool))[..., None]
             if self.head == "softmax":
-                truth = warp.move(label_map(example["planes"], precedence(self.classes)))
-                graded = jnp.concatenate([jnp.ones(1, bool), example["graded"]])
+                truth = warp.move(label_map(planes, precedence(self.classes)))
+                graded = jnp.concatenate([jnp.ones(1, bool), graded])
             else:
-                truth = jax.vmap(warp.move, out_axes=-1)(example["planes"])
-                graded = example["graded"]
-            return normalise(image), truth, inside & graded
+                is_soft = planes.dtype != bool
+                truth = jax.vmap(lambda plane: warp.move(plane, is_soft), out_axes=-1)(planes)
+                truth = truth / 255 if is_soft else truth
+            context = {} if coarse is None else {"surroundings": normalise(coarse)}
+            return normalise(image), context, truth, inside & graded
 
         def loss(variables: Variables, batch: Batch, key: PRNGKeyArray) -> tuple[LossTerms, Any]:
             augment_key, dropout_key = jax.random.split(key)
             keys = jax.random.split(augment_key, len(batch["images"]))
-            images, truth, valid = jax.vmap(prepare)(keys, batch)
+            # Without the barrier, XLA repeats the resampling inside each operation that reads it.
+            prepared = jax.lax.optimization_barrier(jax.vmap(prepare)(keys, batch))
+            images, context, truth, valid = prepared
+            rngs = {"dropout": dropout_key}
             logits, changed = self.network.apply(
-                variables, images, train=True, rngs={"dropout": dropout_key}, mutable="batch_stats"
+                variables, images, train=True, **context, rngs=rngs, mutable="batch_stats"
             )
             options = {"valid": valid, "activation": self.head}
             values = {name: w * term(logits, truth, **options) for name, (w, term) in terms.items()}
@@ -57,46 +69,32 @@ class Segmentation(Task):
 
         return loss
 
-    def predict(self, variables: Variables, image: Array, decoding: Decoding) -> Prediction:
-        logits = []
-        for frame in cut(image, decoding.grid):
-            scores = self._logits(variables, frame)
-            logits.append(self._refine(scores, frame, decoding.crf) if decoding.crf else scores)
-        outputs = self._decide(logits, decoding.grid, decoding.native_size, decoding.thresholds)
-        return Prediction(*jax.device_get(outputs))
-
     def rank(self, metrics: dict[str, Any]) -> float | None:
         return metrics["lesion_mean"]["ap"]
 
     @functools.partial(jax.jit, static_argnums=0)
-    def _logits(self, variables: Variables, frame: UInt8[Array, "height width 3"]) -> Logits:
-        return self.network.apply(variables, normalise(frame)[None], train=False)[0]
+    def logits(self, variables: Variables, frame: UInt8[Array, "height width 3"]) -> Logits:
+        scores = self.network.apply(variables, normalise(frame)[None], train=False)[0]
+        return jnp.moveaxis(scores, -1, 0)
 
     @functools.partial(jax.jit, static_argnums=(0, 3))
-    def _refine(self, logits: Logits, frame: Array, settings: CrfSettings) -> Logits:
+    def refine(self, logits: Logits, frame: Array, settings: CrfSettings) -> Logits:
         if self.head == "sigmoid":
             # A sigmoid's logit is its class's lead over the background.
-            logits = jnp.pad(logits, ((0, 0), (0, 0), (1, 0)))
-        refined = dense_crf(jax.nn.softmax(logits), frame, settings)
-        logits = jnp.log(jnp.maximum(refined, jnp.finfo(jnp.float32).tiny))
-        return logits[..., 1:] - logits[..., :1] if self.head == "sigmoid" else logits
+            logits = jnp.pad(logits, ((1, 0), (0, 0), (0, 0)))
+        refined = dense_crf(jax.nn.softmax(jnp.moveaxis(logits, 0, -1)), frame, settings)
+        logits = jnp.moveaxis(jnp.log(jnp.maximum(refined, jnp.finfo(jnp.float32).tiny)), -1, 0)
+        return logits[1:] - logits[:1] if self.head == "sigmoid" else logits
 
-    @functools.partial(jax.jit, static_argnums=(0, 2, 3, 4))
-    def _decide(
-        self, frames: list[Logits], grid: int, size: Size, thresholds: tuple[float, ...]
-    ) -> tuple[Float[Array, "classes height width"], Bool[Array, "classes height width"]]:
-        planes = [jnp.moveaxis(frame, -1, 0) for frame in frames]
-        stitched = jnp.block([planes[row * grid : (row + 1) * grid] for row in range(grid)])
-        logits = resize(stitched, size)
-        if self.head == "sigmoid":
-            probabilities = jax.nn.sigmoid(logits)
-            return probabilities, probabilities > np.reshape(thresholds, (-1, 1, 1))
-        # Plane by plane, since XLA's reductions over a leading axis are slow on CPU.
-        highest = functools.reduce(jnp.maximum, logits)
-        odds = jnp.exp(logits - highest)
-        labels = label_map(logits == highest, range(len(logits)))
-        masks = labels == np.arange(2, len(logits) + 1).reshape(-1, 1, 1)
-        return odds[1:] / functools.reduce(jnp.add, odds), masks
+    def _context_scale(self, config: DataConfig) -> int | None:
+        """A network with a coarse branch is shown the crop's margin too."""
+        scale = getattr(self.network, "context_scale", None) if config.margin else None
+        if scale and (config.crop or 1) % self.network.stride:
+            raise DrjaxError(
+                f"With a margin, {type(self.network).__name__} needs a --config.data.crop that is "
+                f"a multiple of {self.network.stride}. Or set --config.data.margin=0."
+            )
+        return scale
 
 
 def _loss_terms(

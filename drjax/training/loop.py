@@ -21,7 +21,7 @@ from drjax.tasks.base import LossTerms
 from drjax.training.checkpoints import Checkpoints
 from drjax.training.logs import RunLog
 from drjax.training.progress import RunProgress
-from drjax.training.step import State, Stepper
+from drjax.training.step import State, Stepper, model_variables
 from drjax.training.validation import Validator
 
 _log = logging.getLogger(__name__)
@@ -38,13 +38,13 @@ class Loop:
     log: RunLog
     progress: RunProgress
 
-    def run(self, state: State, batches: Iterator[Batch]) -> None:
-        """Trains from the latest checkpoint's step to the last, which is always saved."""
+    def run(self, state: State, batches: Iterator[Batch], until: int) -> State:
+        """Trains from the latest checkpoint's step to `until`, which is always saved."""
         first = self.checkpoints.latest_step
         calls = self._calls(batches, first)
         earlier: list[LossTerms] = []
         with _noting_signals() as stop:
-            for step in range(first + 1, self.steps + 1):
+            for step in range(first + 1, until + 1):
                 terms: list[LossTerms] = []
                 for _ in range(self.stepper.micro_batches):
                     state, latest = self.stepper.advance(state, *next(calls))
@@ -54,11 +54,12 @@ class Loop:
                 if earlier:
                     self.progress.update(step - 1, self._finite_means(step - 1, earlier)["loss"])
                 earlier, stopping = terms, stop.is_set()
-                self._between_steps(step, state, terms, stopping)
+                self._between_steps(step, state, terms, save=stopping or step == until)
                 if stopping and step < self.steps:
                     _log.info("Saved step %d. The same command resumes from there.", step)
                     raise KeyboardInterrupt
-        self.progress.update(self.steps, self._finite_means(self.steps, earlier)["loss"])
+        self.progress.update(until, self._finite_means(until, earlier)["loss"])
+        return state
 
     def _calls(self, batches: Iterator[Batch], first_step: int) -> Iterator[tuple[Batch, int]]:
         """Numbers the micro-batches, and forecasts the run from the pace of the early ones."""
@@ -73,19 +74,19 @@ class Loop:
                 started = None
             yield batch, first + done
 
-    def _between_steps(self, step: int, state: State, terms: list[LossTerms], stop: bool) -> None:
+    def _between_steps(self, step: int, state: State, terms: list[LossTerms], save: bool) -> None:
         def due(interval: int) -> bool:
             return step % interval == 0 or step == self.steps
 
         validates = self.validator is not None and due(self.config.validate_every)
-        saves = stop or due(self.config.checkpoint_every)
+        saves = save or due(self.config.checkpoint_every)
         if not (validates or saves or due(self.config.log_every)):
             return
         entry: dict[str, Any] = self._finite_means(step, terms)
         if (validates or saves) and not _all_finite(state.variables):
             raise self._diverged(step)
         if self.validator and validates:
-            entry["validation"] = self.validator(step, state.variables)
+            entry["validation"] = self.validator(step, model_variables(state.variables))
         if validates or due(self.config.log_every):
             self.log.write(step, entry)
         # The checkpoint comes last: whatever precedes it is redone if the process dies.

@@ -38,10 +38,17 @@ def fit_to_memory(
     """The compiled stepper with the largest micro-batch that fits. `example` is a batch of one."""
     limit = config.train.memory_gb * 1e9 if config.train.memory_gb else _device_memory()
     aim = min(limit, _CPU_AIM_BYTES) if jax.default_backend() == "cpu" else limit
-    for size in _candidate_sizes(config.train, aim / _activation_bytes(objective, shapes, example)):
+    for size in _candidate_sizes(config.train, aim / activation_bytes(objective, shapes, example)):
         mesh = Mesh(jax.local_devices()[: _devices_for(size)], ("batch",))
         parts = config.train.batch_size // size
-        stepper = Stepper(objective, optimizer, mesh, micro_batches=parts, seed=config.seed)
+        stepper = Stepper(
+            objective,
+            optimizer,
+            mesh,
+            micro_batches=parts,
+            seed=config.seed,
+            average_steps=config.train.average_steps,
+        )
         batch = {k: jax.ShapeDtypeStruct((size, *v.shape[1:]), v.dtype) for k, v in example.items()}
         usage = stepper.compile(shapes, batch).memory_analysis()
         needed = usage.temp_size_in_bytes + usage.argument_size_in_bytes
@@ -53,7 +60,8 @@ def fit_to_memory(
             return stepper
     raise DrjaxError(
         f"A step on {size} example(s) at a time needs {needed / 1e9:.1f} GB, and there are "
-        f"{limit / 1e9:.1f} GB for it. Please {SCALE_DOWN}."
+        f"{limit / 1e9:.1f} GB for it. Please {SCALE_DOWN}. On a GPU, first try "
+        "--config.train.rematerialise=true."
     )
 
 
@@ -74,7 +82,7 @@ def _devices_for(micro_batch: int) -> int:
     return math.gcd(micro_batch, jax.local_device_count())
 
 
-def _activation_bytes(objective: Objective, shapes: State, example: Batch) -> int:
+def activation_bytes(objective: Objective, shapes: State, example: Batch) -> int:
     """A guess from what the backward pass keeps, which saves compiling sizes that can't fit."""
 
     def pullback(variables: Variables, batch: Batch) -> Any:

@@ -29,9 +29,13 @@ class RunProgress:
         )
         self._task = self._bar.add_task("Training", total=steps, completed=first_step)
         self._started = self._last_line = time.monotonic()
+        self._has_forecast = False
         self._bar.start()
 
     def forecast(self, seconds_per_step: float) -> None:
+        if self._has_forecast:
+            return
+        self._has_forecast = True
         seconds = seconds_per_step * (self._steps - self._first_step)
         _log.info(
             "At %.2f s a step, this will take about %s, plus validation.",

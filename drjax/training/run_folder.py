@@ -19,15 +19,17 @@ from drjax.recipes import as_json
 
 FORMAT_VERSION = 1
 _RECORD, _LOCK = "run.json", "run.lock"
-_CONTENTS = ("checkpoints", "bundle", "log.jsonl", "tensorboard", "validation.png")
+_CONTENTS = ("checkpoints", "bundle", "log.jsonl", "tensorboard", "validation.png", "mistakes")
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 # These say how far, how often and on what machine; the rest say which run it is.
+# So may `decision`, which has no effect on the weights.
 _MAY_CHANGE = {
     "data.source",
     "train.steps",
     "train.epochs",
     "train.micro_batch",
     "train.memory_gb",
+    "train.rematerialise",
     "train.log_every",
     "train.checkpoint_every",
     "train.validate_every",
@@ -82,7 +84,7 @@ def _check_same_run(folder: Path, config: Config, fingerprint: str) -> None:
     differences = [
         f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"
         for name in sorted((before.keys() | now.keys()) - _MAY_CHANGE)
-        if before.get(name) != now.get(name)
+        if before.get(name) != now.get(name) and not name.startswith("decision.")
     ]
     if not same_data:
         differences.append("the training photos or masks differ")

@@ -14,6 +14,8 @@ from drjax.tasks.base import LossTerms, Objective
 
 # The default schedule starts independent work early, which holds a third more memory.
 _CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+# The collection that holds a moving average of all the others.
+AVERAGE = "average"
 
 
 class State(NamedTuple):
@@ -21,10 +23,16 @@ class State(NamedTuple):
     optimizer: optax.OptState
 
 
+def model_variables(variables: Variables) -> Variables:
+    """What is validated and shipped: the moving average, if the recipe keeps one."""
+    return variables.get(AVERAGE, variables)
+
+
 class Stepper:
     """Data-parallel updates: the state is replicated over the mesh, and batches are split.
 
     A step is `micro_batches` calls, whose mean gradient makes one update.
+    `average_steps` is the memory of the variables' moving average.
     """
 
     def __init__(
@@ -35,10 +43,11 @@ class Stepper:
         *,
         micro_batches: int = 1,
         seed: int = 0,
+        average_steps: int | None = None,
     ) -> None:
         self.micro_batches = micro_batches
         self.replicated = NamedSharding(mesh, PartitionSpec())
-        self._objective, self._seed = objective, seed
+        self._objective, self._seed, self._average_steps = objective, seed, average_steps
         self._optimizer: Any = optimizer
         if micro_batches > 1:
             self._optimizer = optax.MultiSteps(optimizer, micro_batches)
@@ -86,4 +95,9 @@ class Stepper:
         gradients, (terms, changed) = jax.grad(loss, has_aux=True)(params)
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, params)
         variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
+        if self._average_steps:
+            average = variables.pop(AVERAGE)
+            # Early on the memory is shorter, so that the initial weights are soon forgotten.
+            memory = jnp.minimum(self._average_steps * self.micro_batches, 1 + call / 10)
+            variables[AVERAGE] = optax.incremental_update(dict(variables), average, 1 / memory)
         return State(variables, optimizer), terms

@@ -8,8 +8,8 @@ import pytest
 
 from drjax.classes import CLASSES
 from drjax.data import synthetic
-from drjax.data.dataset import open_dataset
 from drjax.data.framing import Framing
+from drjax.data.sources import open_dataset
 from drjax.errors import DrjaxError
 from tests.trees import MASKS, PHOTOS, TEST, TRAIN, drawing, mask_path, red_palette, save
 
@@ -28,7 +28,7 @@ def test_photos_and_masks_come_back_as_saved(idrid, empty_cache):
         assert np.abs(frame.image.astype(int) - image).mean() < 3
         np.testing.assert_array_equal(frame.planes(), planes)
         assert record.pixels == planes.sum((1, 2)).tolist()
-    assert dataset.graded.all()
+    assert all(dataset.records[0].graded)
     assert "tensorflow" not in sys.modules
 
 
@@ -156,7 +156,7 @@ def test_diaretdb1_is_thresholded_at_189_with_the_disc_ungraded(diaretdb1):
         ("test", "1"),
         ("test", "3"),
     ]
-    assert dataset.graded.tolist() == [True, True, True, True, False]
+    assert dataset.records[0].graded == (True, True, True, True, False)
     marked = np.argwhere(dataset.read(dataset.records[0]).planes()).tolist()
     assert marked == [[plane, 10 + plane, column] for plane in range(4) for column in (2, 3)]
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from drjax.data.dataset import open_dataset
+from drjax.config import DataConfig
 from drjax.data.pipeline import batches
 from drjax.data.sampling import Sampler
+from drjax.data.sources import open_dataset
 from drjax.errors import DrjaxError
 
 
@@ -13,7 +14,7 @@ def dataset(shared_idrid):
 
 
 def stream(dataset, examples, *, crop=16, share=0.5, size=2, seed=0):
-    sampler = Sampler(dataset, dataset.records[:6], crop, share)
+    sampler = Sampler(dataset, dataset.records[:6], DataConfig(crop=crop, lesion_share=share))
     drawn = list(
         batches(sampler, lambda p: {"planes": np.stack(p)}, size=size, seed=seed, examples=examples)
     )
@@ -47,4 +48,4 @@ def test_a_crop_and_its_masks_come_from_the_same_place(dataset):
 
 def test_a_crop_larger_than_the_frame_is_refused(dataset):
     with pytest.raises(DrjaxError, match=r"170x120 frame.*config\.data\.crop"):
-        Sampler(dataset, dataset.records, 121, 0.5)
+        Sampler(dataset, dataset.records, DataConfig(crop=121))

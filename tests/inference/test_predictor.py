@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 from drjax.classes import CLASSES
-from drjax.config import CrfConfig, ModelConfig, SplitConfig
+from drjax.config import ModelConfig
+from drjax.data import synthetic
 from drjax.errors import DrjaxError
-from drjax.inference.bundle import Bundle, Card, Preprocessing, Provenance
+from drjax.inference.bundle import Bundle, TypicalPhoto
 from drjax.inference.predictor import Predictor
 from drjax.models import FasterRCNN
 from drjax.models.faster_rcnn import Detections
 from drjax.tasks import build_task
+from tests.helpers import card
 
 PHOTO = np.zeros((90, 200, 3), np.uint8)
 PHOTO[50:80, 120:180] = 255
@@ -34,14 +36,6 @@ class FindsAThousand(FasterRCNN):
         found = jnp.arange(self.max_detections)[None] < 1000
         boxes = jnp.where(found[..., None], jnp.array([60.0, 25, 90, 40]), 0)
         return Detections(boxes, 0.9 * found, 3 * found, jnp.array([self.max_detections < 1000]))
-
-
-def card(model, framing="full", scale=1.0, **crf):
-    provenance = Provenance("synthetic", "", SplitConfig(), [], [])
-    thresholds = dict.fromkeys(CLASSES, 0.5)
-    return Card(
-        model, CLASSES, Preprocessing(framing, scale), thresholds, CrfConfig(**crf), provenance
-    )
 
 
 def predictor(card, crf=None):
@@ -87,3 +81,26 @@ def test_newer_damaged_and_missing_bundles_are_refused(tmp_path):
     description.write_text("{")
     with pytest.raises(DrjaxError, match=r"bundle\.json is damaged"):
         Bundle.open(tmp_path)
+
+
+def test_a_photo_unlike_the_training_ones_is_brought_to_their_scale():
+    photo = synthetic.draw(0)[0]
+    described = card(ModelConfig(MarksBrightAsExudate), "resized", 0.25)
+    described.preprocessing.typical = TypicalPhoto((256, 320), 280)
+    model = predictor(described)
+    assert model.view(photo).size == (256, 512)
+    wider = np.pad(photo.repeat(2, 0).repeat(2, 1), ((90, 10), (0, 400), (0, 0)))
+    # The frame of 256x512 leaves the retina's height as it is, and stretches its width by 1.6.
+    assert model.view(wider).size == pytest.approx((256, 280 * 1.6), abs=4)
+    masks = model(wider).masks[:, 90:-10:2, :640:2]
+    assert (masks[2] == model(photo).masks[2]).mean() > 0.98
+
+
+def test_a_frame_too_large_for_memory_is_tiled_and_its_lesions_counted_once(monkeypatch):
+    photo = np.zeros((900, 1000, 3), np.uint8)
+    photo[300:600, 100:900] = 255
+    model = predictor(card(ModelConfig(MarksBrightAsExudate)))
+    monkeypatch.setattr("drjax.inference.predictor._CPU_TILE_BYTES", 0.1)
+    (lesion,) = model(photo).lesions
+    assert lesion.box == (100, 300, 900, 600)
+    assert max(model._tile_size((900, 1000))) < 600
