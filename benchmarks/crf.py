@@ -1,25 +1,22 @@
-"""Compares the dense CRF with pydensecrf2 on a trained network's output, in labels and in time.
+"""The dense CRF on the shipped model's output at 1024x2048, beside pydensecrf2."""
 
-python -m benchmarks.crf --model=runs/deeplab_quick --data='A. Segmentation.zip'
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
 
-It uses the model's validation photos, at 1024x2048.
-"""
-
-import argparse
-
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from pydensecrf.densecrf import DenseCRF2D
 from pydensecrf.utils import unary_from_softmax
 
-from benchmarks.timing import describe_machine, race
-from drjax.data.dataset import open_dataset
+from benchmarks.timing import race
 from drjax.data.framing import resize_photo
 from drjax.data.images import Rgb
-from drjax.data.splits import select
+from drjax.data.sources import open_dataset
 from drjax.inference.predictor import Predictor
 from drjax.ops.crf import CrfSettings, dense_crf
-from drjax.runtime import keep_freed_memory
+from drjax.ops.resize import resize
 
 Probabilities = Float[np.ndarray, "height width labels"]
 
@@ -42,7 +39,7 @@ def peer_crf(probabilities: Probabilities, image: Rgb, settings: CrfSettings) ->
     return refined.reshape(labels, height, width).transpose(1, 2, 0)
 
 
-def compare(probabilities: Probabilities, image: Rgb, repeats: int) -> list[str]:
+def compare(probabilities: Probabilities, image: Rgb) -> dict[str, str]:
     """Runs both sides from NumPy to NumPy. A pixel is changed if its likeliest label is."""
     sides = {
         "drjax": lambda: np.asarray(dense_crf(probabilities, image, CrfSettings())),
@@ -50,38 +47,25 @@ def compare(probabilities: Probabilities, image: Rgb, repeats: int) -> list[str]
     }
     ours, theirs = (work().argmax(-1) for work in sides.values())
     changed, peer_changed = (labels != probabilities.argmax(-1) for labels in (ours, theirs))
-    seconds, peer_seconds = (timing.median for timing in race(sides, repeats).values())
-    return [
-        f"{100 * np.mean(ours == theirs):.3f}",
-        f"{np.sum(changed & peer_changed) / max(1, np.sum(changed | peer_changed)):.3f}",
-        f"{seconds:.2f}",
-        f"{peer_seconds:.2f}",
-        f"{peer_seconds / seconds:.1f}",
-    ]
+    seconds, peer_seconds = (timing.median for timing in race(sides, 3, warm_ups=0).values())
+    both, either = np.sum(changed & peer_changed), np.sum(changed | peer_changed)
+    return {
+        "Labels agreeing, %": f"{100 * np.mean(ours == theirs):.3f}",
+        "IoU of the changed pixels": f"{both / max(1, either):.3f}",
+        "drjax, s": f"{seconds:.2f}",
+        "pydensecrf2, s": f"{peer_seconds:.2f}",
+        "Ratio": f"{peer_seconds / seconds:.1f}",
+    }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--model", required=True, help="a run or bundle with a softmax head")
-    parser.add_argument("--data")
-    parser.add_argument("--photos", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    keep_freed_memory()
-    predictor, dataset = Predictor.open(options.model, crf=False), open_dataset(options.data)
-    print(describe_machine("pydensecrf2"), end="\n\n")
-    print("| Photo | Labels agreeing, % | IoU of changed pixels | drjax, s | Peer, s | Ratio |")
-    print("|---|--:|--:|--:|--:|--:|")
-    records = select(dataset.records, "validation", predictor.card.training.split)
-    for record in records[: options.photos]:
-        image = np.asarray(resize_photo(dataset.read(record).image, _SIZE))
-        planes = predictor(image).probabilities
-        probabilities = np.dstack([np.maximum(1 - planes.sum(0), 0), *planes])
-        cells = compare(probabilities, image, options.repeats)
-        print("|", " | ".join([record.name, *cells]), "|", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def rows(options: Namespace) -> Iterator[dict[str, Any]]:
+    predictor, dataset = Predictor.open(), open_dataset(options.data)
+    for record in dataset.records[:2]:
+        photo = dataset.read(record).image
+        planes = np.asarray(resize(jnp.asarray(predictor(photo).probabilities), _SIZE))
+        shares = np.dstack([np.prod(1 - planes, axis=0), *planes])
+        probabilities = shares / shares.sum(-1, keepdims=True)
+        yield {
+            "Photo": record.name,
+            **compare(probabilities, np.asarray(resize_photo(photo, _SIZE))),
+        }

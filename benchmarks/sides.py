@@ -11,13 +11,15 @@ from jax.sharding import Mesh
 
 from drjax import losses
 from drjax.classes import CLASSES
-from drjax.config import Config, ModelConfig
+from drjax.config import Config, ModelConfig, OptimizerConfig
 from drjax.data.augment import normalise
 from drjax.tasks import build_task
 from drjax.training.optimizer import build_optimizer
 from drjax.training.step import State, Stepper
 
 Work = Callable[[], Any]
+
+_BOXES_PER_IMAGE = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +29,16 @@ class Case:
     network: str
     shape: tuple[int, ...]
 
+    @property
+    def detects(self) -> bool:
+        return self.network == "FasterRCNN"
+
     @functools.cached_property
     def config(self) -> Config:
-        return Config(model=ModelConfig(self.network))
+        # At the usual rate, untrained weights on noise could diverge while they are timed.
+        return Config(
+            model=ModelConfig(self.network), optimizer=OptimizerConfig(learning_rate=1e-6)
+        )
 
     @functools.cached_property
     def images(self) -> np.ndarray:
@@ -40,64 +49,95 @@ class Case:
         shares = [0.9] + [0.1 / len(CLASSES)] * len(CLASSES)
         return np.random.default_rng(1).choice(len(shares), self.shape, p=shares)
 
+    @functools.cached_property
+    def truth(self) -> dict[str, np.ndarray]:
+        if not self.detects:
+            return {"planes": self.labels[:, None] == np.arange(len(CLASSES))[:, None, None] + 1}
+        rng, count = np.random.default_rng(3), (self.shape[0], _BOXES_PER_IMAGE)
+        corners = rng.uniform(0, np.subtract(self.shape[:0:-1], 30), (*count, 2))
+        boxes = np.concatenate([corners, corners + rng.uniform(3, 30, corners.shape)], -1)
+        return {"boxes": boxes.astype("f4"), "labels": rng.integers(len(CLASSES), size=count) + 1}
+
     @property
     def pixel_counts(self) -> np.ndarray:
         return np.bincount(self.labels.ravel())[None]
 
+    @property
     def variables(self) -> Any:
-        """Initial weights, jittered so that no layer is zero and hides a difference."""
-        rng = np.random.default_rng(2)
-        variables = build_task(self.config.model, CLASSES).initialise(jax.random.key(0))
-        variables["params"] = jax.tree.map(
-            lambda x: x if x.any() else 0.01 * rng.standard_normal(x.shape, np.float32),
-            variables["params"],
-        )
-        return variables
+        return _initial_variables(self.network)
+
+
+@functools.lru_cache(1)
+def _initial_variables(network: str) -> Any:
+    """On the host, and jittered so that no layer is zero and hides a difference."""
+    rng = np.random.default_rng(2)
+    task = build_task(ModelConfig(network), CLASSES)
+    variables = jax.tree.map(np.array, task.initialise(jax.random.key(0)))
+    variables["params"] = jax.tree.map(
+        lambda x: x if x.any() else 0.01 * rng.standard_normal(x.shape, np.float32),
+        variables["params"],
+    )
+    if network == "FasterRCNN":
+        variables["params"]["box_predictor"]["scores"]["bias"] += 4  # Or it would find nothing.
+    return variables
 
 
 def drjax_inference(case: Case, precision: str = "auto") -> Work:
+    """A bare `jax.jit` of the model, as a user of the library would write it."""
     forward = jax.jit(build_task(case.config.model, CLASSES, precision).network.apply)
-    variables, images = jax.device_put((case.variables(), normalise(case.images)))
-    return lambda: forward(variables, images).block_until_ready()
+    variables, images = jax.device_put((case.variables, normalise(case.images)))
+
+    def infer() -> Any:
+        outputs = jax.block_until_ready(forward(variables, images))
+        return outputs.scores if case.detects else outputs
+
+    return infer
 
 
 def drjax_training(case: Case) -> Work:
     objective = build_task(case.config.model, CLASSES).objective(case.config, case.pixel_counts)
-    optimizer, variables = build_optimizer(case.config.optimizer, 1000), case.variables()
+    optimizer = build_optimizer(case.config.optimizer, 1000)
+    variables = jax.tree.map(jax.numpy.array, case.variables)
     stepper = Stepper(objective, optimizer, Mesh(jax.local_devices()[:1], ("batch",)))
     state = stepper.start(State(variables, optimizer.init(variables["params"])))
-    planes = case.labels[:, None] == np.arange(1, len(CLASSES) + 1).reshape(-1, 1, 1)
-    graded = np.ones(planes.shape[:2], bool)
-    batch = jax.device_put({"images": case.images, "planes": planes, "graded": graded})
+    graded = np.ones((case.shape[0], len(CLASSES)), bool)
+    batch = jax.device_put({"images": case.images, "graded": graded, **case.truth})
 
-    def step() -> float:
+    def step() -> dict[str, Any]:
         nonlocal state
         state, terms = jax.block_until_ready(stepper.advance(state, batch, 0))
-        return float(terms["loss"])
+        return terms
 
     return step
 
 
 def torch_work(case: Case, *, training: bool, compiled: bool, precision: str = "auto") -> Work:
-    """In `channels_last`; on a GPU with bfloat16 autocast and cuDNN's autotuning."""
+    """In `channels_last`; on a GPU with bfloat16 autocast and cuDNN's autotuning.
+
+    A training step returns the terms of its loss.
+    """
     # Imported here, so that drjax's memory can be measured in a process without it.
     import torch
 
-    from benchmarks.torch_networks import TWINS
+    from benchmarks.torch_detector import FasterRCNN
+    from benchmarks.torch_networks import SEGMENTERS
 
     device = "cpu" if jax.default_backend() == "cpu" else "cuda"
     torch.backends.cudnn.benchmark = True
     half = device == "cuda" and precision == "auto"
     autocast = functools.partial(torch.autocast, device, torch.bfloat16, enabled=half)
-    twin = TWINS[case.network](case.variables()).to(device).train(training)
-    # After eight shapes or networks, PyTorch would silently stop compiling `forward`.
-    torch.compiler.reset()
-    network = torch.compile(twin, dynamic=False) if compiled else twin
+    kind = FasterRCNN if case.detects else SEGMENTERS[case.network]
+    twin = kind(case.variables).to(device).train(training)
+    if compiled:
+        # After eight shapes or networks, PyTorch would silently stop compiling `forward`.
+        torch.compiler.reset()
+    network: Any = twin.compiled() if compiled else twin
     images = torch.tensor(np.array(normalise(case.images)), device=device).permute(0, 3, 1, 2)
-    labels = torch.tensor(case.labels, device=device)
+    truth = list(case.truth.values()) if case.detects else [case.labels]
+    targets = [torch.tensor(part, device=device) for part in truth]
     weights = torch.tensor(losses.class_weights(case.pixel_counts), device=device)
     kernels, others = (
-        [p for p in twin.parameters() if (p.ndim == 4) == is_kernel] for is_kernel in (True, False)
+        [p for p in twin.parameters() if (p.ndim > 1) == is_kernel] for is_kernel in (True, False)
     )
     recipe = case.config.optimizer
     groups: list[dict[str, Any]] = [
@@ -108,23 +148,28 @@ def torch_work(case: Case, *, training: bool, compiled: bool, precision: str = "
 
     def infer() -> Any:
         with torch.no_grad(), autocast():
-            logits = network(images)
-        logits[0, 0, 0, 0].item()  # Waits for a GPU.
-        return logits.permute(0, 2, 3, 1)
+            outputs = network(images)
+        outputs[(0,) * outputs.ndim].item()  # Waits for a GPU.
+        return outputs.movedim(1, -1)
 
-    def step() -> float:
+    def step() -> list[float]:
         with autocast():
-            loss = torch.nn.functional.cross_entropy(network(images), labels, weights)
-        loss.backward()
+            if case.detects:
+                terms = torch.stack(network.losses(images, *targets))
+            else:
+                terms = torch.nn.functional.cross_entropy(network(images), targets[0], weights)[
+                    None
+                ]
+        terms.sum().backward()
         optimizer.step()
         optimizer.zero_grad()
-        return loss.item()
+        return terms.tolist()
 
     return step if training else infer
 
 
 def disagreement(case: Case) -> float:
-    """The mean difference between the two sides' float32 logits, relative to their mean size.
+    """The mean difference between the two sides' float32 outputs, relative to their mean size.
 
     A mean, since a tie that rounding breaks the other way moves one of SegNet's pixels far.
     """

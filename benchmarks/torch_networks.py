@@ -12,10 +12,8 @@ from torch.nn import functional
 _VGG_DEPTHS = (2, 2, 3, 3, 3)
 
 
-class TorchSegmenter(torch.nn.Module):
-    """Takes and returns NCHW tensors in the `channels_last` memory format."""
-
-    stride: int
+class TorchNetwork(torch.nn.Module):
+    """Takes NCHW tensors in the `channels_last` memory format."""
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
         super().__init__()
@@ -25,13 +23,8 @@ class TorchSegmenter(torch.nn.Module):
         for name, value in flatten_dict(variables.get("batch_stats", {}), sep="/").items():
             self.register_buffer(name, torch.tensor(np.array(value)))
 
-    def forward(self, images: Tensor) -> Tensor:
-        height, width = images.shape[2:]
-        padded = functional.pad(images, (0, -width % self.stride, 0, -height % self.stride))
-        return self.logits(padded)[:, :, :height, :width]
-
-    def logits(self, images: Tensor) -> Tensor:
-        raise NotImplementedError
+    def compiled(self) -> Any:
+        return torch.compile(self, dynamic=False)
 
     def conv(self, x: Tensor, name: str, stride: int = 1, dilation: int = 1) -> Tensor:
         kernel, bias = self.weights[f"{name}/kernel"], self.weights.get(f"{name}/bias")
@@ -58,6 +51,42 @@ class TorchSegmenter(torch.nn.Module):
         for layer in range(1, layers + 1):
             x = self.conv_norm_relu(x, f"decode{stage}_{layer}")
         return x
+
+    def resnet(self, images: Tensor, name: str, stages: int) -> list[Tensor]:
+        """The outputs of the stem and of each stage."""
+        maps = [self.norm(self.conv(images, f"{name}/conv1", 2), f"{name}/bn1").relu_()]
+        x = functional.max_pool2d(maps[0], 3, 2, 1)
+        for index in range(1, stages + 1):
+            maps.append(x := self.residual_stage(x, f"{name}/layer{index}", min(index, 2)))
+        return maps
+
+    def residual_stage(self, x: Tensor, stage: str, stride: int, dilation: int = 1) -> Tensor:
+        for block in range(6):
+            name, spatial = f"{stage}/{block}", (1, dilation) if block else (stride, 1)
+            if f"{name}/conv1/kernel" not in self.weights:
+                break
+            is_bottleneck = f"{name}/conv3/kernel" in self.weights
+            layers = [(1, 1), spatial, (1, 1)] if is_bottleneck else [spatial, (1, dilation)]
+            y = x
+            for number, layer in enumerate(layers, 1):
+                y = self.conv(y.relu_() if number > 1 else y, f"{name}/conv{number}", *layer)
+                y = self.norm(y, f"{name}/bn{number}")
+            if x.shape != y.shape:
+                x = self.norm(self.conv(x, f"{name}/downsample_0", stride), f"{name}/downsample_1")
+            x = y.add_(x).relu_()
+        return x
+
+
+class TorchSegmenter(TorchNetwork):
+    stride: int
+
+    def forward(self, images: Tensor) -> Tensor:
+        height, width = images.shape[2:]
+        padded = functional.pad(images, (0, -width % self.stride, 0, -height % self.stride))
+        return self.logits(padded)[:, :, :height, :width]
+
+    def logits(self, images: Tensor) -> Tensor:
+        raise NotImplementedError
 
 
 class Simple(TorchSegmenter):
@@ -120,9 +149,8 @@ class DeepLabV3Plus(TorchSegmenter):
     stride = 16
 
     def logits(self, images: Tensor) -> Tensor:
-        x = self.norm(self.conv(images, "backbone/conv1", 2), "backbone/bn1").relu_()
-        detail = x = self._stage(functional.max_pool2d(x, 3, 2, 1), 1, stride=1)
-        x = self._stage(self._stage(self._stage(x, 2, stride=2), 3, stride=2), 4, 1, dilation=2)
+        _, detail, _, x = self.resnet(images, "backbone", 3)
+        x = self.residual_stage(x, "backbone/layer4", stride=1, dilation=2)
         branches = [self.conv_norm_relu(x, "aspp/pointwise")]
         branches += [self.conv_norm_relu(x, f"aspp/rate{rate}", rate) for rate in (6, 12, 18)]
         x = _upsample(self.conv_norm_relu(torch.cat(branches, 1), "aspp/project"), 4)
@@ -130,18 +158,26 @@ class DeepLabV3Plus(TorchSegmenter):
         x = self.conv_norm_relu(self.conv_norm_relu(x, "decode1"), "decode2")
         return _upsample(self.conv(x, "scores"), 4)
 
-    def _stage(self, x: Tensor, index: int, stride: int, dilation: int = 1) -> Tensor:
-        for block, options in enumerate([(stride, 1), (1, dilation)]):
-            name = f"backbone/layer{index}/{block}"
-            y = self.norm(self.conv(x, f"{name}/conv1", *options), f"{name}/bn1").relu_()
-            y = self.norm(self.conv(y, f"{name}/conv2", 1, dilation), f"{name}/bn2")
-            if x.shape != y.shape:
-                x = self.norm(self.conv(x, f"{name}/downsample_0", stride), f"{name}/downsample_1")
-            x = y.add_(x).relu_()
-        return x
+
+class LesionNet(TorchSegmenter):
+    stride = 32
+
+    def logits(self, images: Tensor) -> Tensor:
+        maps = self.resnet(images, "backbone", 3)
+        coarse = functional.pad(functional.avg_pool2d(images, 4), (24,) * 4)
+        x = self.resnet(coarse, "context_backbone", 2)[-1]
+        x = self.conv_norm_relu(x, "context")[..., 3:-3, 3:-3]
+        for level in ("layer3", "layer2", "layer1", "stem"):
+            x = _upsample(self.conv(x, "narrow") if level == "stem" else x, 2)
+            x = self.conv_norm_relu(
+                self.conv(maps.pop(), f"lateral_{level}") + x, f"decode_{level}"
+            )
+        # Flax orders a block's channels by position first, and PyTorch by class.
+        detail = self.conv(x, "detail").unflatten(1, (4, -1)).transpose(1, 2).flatten(1, 2)
+        return _upsample(self.conv(x, "scores"), 2) + functional.pixel_shuffle(detail, 2)
 
 
-TWINS = {twin.__name__: twin for twin in (Simple, FCN, UNet, SegNet, DeepLabV3Plus)}
+SEGMENTERS = {twin.__name__: twin for twin in (Simple, FCN, UNet, SegNet, DeepLabV3Plus, LesionNet)}
 
 
 def _upsample(x: Tensor, factor: int) -> Tensor:

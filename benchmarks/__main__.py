@@ -1,0 +1,58 @@
+"""Times drjax beside its peers, after checking that both sides give the same results.
+
+  python -m benchmarks --data='A. Segmentation.zip'
+  python -m benchmarks --only networks --networks FCN --shapes 1x1024x2048 --eager-only
+
+Each ratio is the peer's time over drjax's. Both sides share the process, and so its threads and
+allocator settings, except where commands are timed. On a GPU the networks run there, in bfloat16.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+
+# Networks come first, so that their first calls find no cache of compiled programs.
+_TABLES = ("networks", "metrics", "crf", "loop", "predict", "commands")
+_NETWORKS = ("FCN", "UNet", "SegNet", "DeepLabV3Plus", "Simple", "FasterRCNN", "LesionNet")
+_WORK = ("training", "inference")
+_SHAPES = ("2x352x448", "8x160x160", "1x301x517", "1x1024x1024")
+_TOUCHED_BYTES = 6 << 30
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--only", nargs="+", choices=_TABLES, default=_TABLES)
+    parser.add_argument("--networks", nargs="+", choices=_NETWORKS, default=_NETWORKS)
+    parser.add_argument("--shapes", nargs="+", default=_SHAPES, help="batch x height x width")
+    parser.add_argument("--work", nargs="+", choices=_WORK, default=_WORK)
+    parser.add_argument("--memory", nargs="*", choices=_WORK, default=_WORK, help="whose peak")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--eager-only", action="store_true", help="skip torch.compile's minutes")
+    parser.add_argument("--data", default="synthetic", help="for predict, crf and loop")
+    parser.add_argument("--photos", type=int, default=24, help="in predict's folder")
+    options = parser.parse_args(arguments)
+    # JAX would take most of a GPU's memory, and leave PyTorch none.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import numpy as np
+    import psutil
+
+    from benchmarks.networks import product_rate
+    from benchmarks.timing import describe_machine, print_table
+    from drjax.runtime import keep_compiled_programs, keep_freed_memory
+
+    keep_freed_memory()
+    print(f"{describe_machine('torch')}. A matrix product: {product_rate() / 1e9:.0f} GFLOP/s.")
+    for name in (name for name in _TABLES if name in options.only):
+        if name == "networks":
+            # A page's first use is slow, and would fall on whichever side next grows the heap.
+            np.ones(min(_TOUCHED_BYTES, psutil.virtual_memory().total // 4), np.uint8)
+        else:
+            keep_compiled_programs()
+        print_table(name, importlib.import_module(f"benchmarks.{name}").rows(options))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,58 @@
+"""The training loop, with its data pipeline, logs and a checkpoint, beside its own bare step."""
+
+import itertools
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import jax
+
+from drjax.data.pipeline import Batch
+from drjax.recipes import load_experiment
+from drjax.training import train
+from drjax.training.loop import Loop
+from drjax.training.step import State
+
+# The steps of each turn. The first turn also decodes the frames, and is left out.
+_RECIPES = {"lesionnet": 60, "deeplab_quick": 20}
+_TURNS = 3
+
+
+def rows(options: Namespace) -> Iterator[dict[str, Any]]:
+    for recipe, steps in _RECIPES.items():
+        looped, bare = _seconds_a_step(recipe, steps, options.data)
+        yield {
+            "Recipe": recipe,
+            "Bare step, ms": f"{1000 * bare:.0f}",
+            "In the loop, ms": f"{1000 * looped:.0f}",
+            "Ratio": f"{bare / looped:.2f}",
+        }
+
+
+def _seconds_a_step(recipe: str, steps: int, data: str) -> tuple[float, float]:
+    config = load_experiment(
+        recipe, {"train.steps": str(_TURNS * steps), "model.pretrained": "none"}
+    )
+    config.data.split.validation, config.data.lesion_free.enabled = 0, False
+    run, looped, bare = Loop.run, [], []
+
+    def in_turns(loop: Loop, state: State, batches: Iterator[Batch], until: int) -> State:
+        first = next(batches)
+        batch, batches = jax.device_put(first), itertools.chain([first], batches)
+        calls = steps * loop.stepper.micro_batches
+        for turn in range(1, _TURNS + 1):
+            start = time.perf_counter()
+            state = run(loop, state, batches, turn * steps)
+            looped.append(time.perf_counter() - start)
+            for call in range(calls if turn > 1 else 0):
+                state, _ = jax.block_until_ready(loop.stepper.advance(state, batch, call))
+            bare.append(time.perf_counter() - start - looped[-1])
+        return state
+
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Loop, "run", in_turns):
+        train(config, folder, data=data)
+    timed = (_TURNS - 1) * steps
+    return sum(looped[1:]) / timed, sum(bare[1:]) / timed
