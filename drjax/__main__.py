@@ -1,18 +1,19 @@
 """Finds diabetic-retinopathy lesions in fundus photos.
 
+  drjax predict    Finds lesions in photos, and writes masks, tables and a report.
   drjax train      Trains a network, or resumes its run.
   drjax evaluate   Scores a model, or any tool's predictions.
 
-Try `drjax train --config=demo`, or `drjax COMMAND --help`.
+Try `drjax predict --sample --out=results`, `drjax train --config=demo` or `drjax COMMAND --help`.
 Research software, not a medical device.
 """
 
 import sys
 
-from drjax import evaluate, train
+from drjax import evaluate, predict, train
 from drjax.errors import unknown
 
-_COMMANDS = {"train": train.main, "evaluate": evaluate.main}
+_COMMANDS = {"predict": predict.main, "train": train.main, "evaluate": evaluate.main}
 
 
 def main() -> int:

@@ -1,8 +1,13 @@
 """The one console that messages and progress bars share, so that neither garbles the other."""
 
 import logging
+from collections.abc import Iterable
+from typing import TypeVar
 
 from rich.console import Console
+from rich.progress import track
+
+_Item = TypeVar("_Item")
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -11,6 +16,12 @@ class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         console.print(prefix + record.getMessage(), soft_wrap=True)
+
+
+def tracked(items: Iterable[_Item], activity: str, total: int) -> Iterable[_Item]:
+    """Shows a progress bar, on a terminal."""
+    quiet = not console.is_terminal
+    return track(items, activity, total, console=console, transient=True, disable=quiet)
 
 
 def show_messages() -> None:

@@ -17,11 +17,13 @@ from drjax.errors import DrjaxError
 
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string("config", None, "An experiment file, or a shipped one's name.", _FLAGS)
-flags.DEFINE_string("data", None, "IDRiD's zip or folder, DIARETDB1, or 'synthetic'.", _FLAGS)
+flags.DEFINE_multi_string(
+    "data", None, "IDRiD, DIARETDB1, 'synthetic', or healthy photos. Repeatable.", _FLAGS
+)
 flags.DEFINE_string("workdir", None, "The run folder. By default runs/<experiment>.", _FLAGS)
 
 
-def _train(overrides: Overrides) -> None:
+def _train(overrides: Overrides, paths: list[str]) -> None:
     from drjax.recipes import load_experiment, shipped_experiments
 
     if _FLAGS.config is None:

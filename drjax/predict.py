@@ -1,0 +1,57 @@
+"""Finds lesions in photos, and writes masks, overlays, tables and a report.
+
+  drjax predict --sample --out=results
+  drjax predict clinic_photos more/eye.jpg --out=results
+
+Folders are searched with their sub-folders. Open report.html in the results to browse them.
+Research software, not a medical device.
+"""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from drjax.command import Overrides, model_config, run_command, set_up_process
+from drjax.errors import DrjaxError
+from drjax.shipped import SAMPLE_PHOTO
+
+_FLAGS = flags.FlagValues()
+flags.DEFINE_string("out", None, "The folder for the results.", _FLAGS)
+flags.DEFINE_bool("sample", False, "Use the photo that comes with drjax.", _FLAGS)
+flags.DEFINE_string("model", None, "A finished run or a bundle. By default LesionNet.", _FLAGS)
+flags.DEFINE_bool("probabilities", False, "Also write those, as 16-bit PNG.", _FLAGS)
+flags.DEFINE_bool("tta", False, "Average over four flips: slower, and a little better.", _FLAGS)
+flags.DEFINE_bool("crf", None, "Or --nocrf. By default as in the model's recipe.", _FLAGS)
+flags.DEFINE_string("config", None, "The experiment file, if the network is your own.", _FLAGS)
+
+
+def _predict(overrides: Overrides, paths: list[str]) -> None:
+    photos = [*paths, *[str(SAMPLE_PHOTO)] * _FLAGS.sample]
+    if not photos:
+        raise DrjaxError("Give photos or folders, or try --sample.")
+    if _FLAGS.out is None:
+        raise DrjaxError("Give --out a folder for the results.")
+    config = model_config(_FLAGS.config, overrides, adjustable=("crf.options.",))
+    set_up_process(small_steps=True)
+    from drjax.prediction import outputs, predict_photos, rows
+
+    options = {name: getattr(_FLAGS, name) for name in ("model", "probabilities", "tta", "crf")}
+    statuses = [
+        row["status"] for row in predict_photos(photos, _FLAGS.out, config=config, **options)
+    ]
+    print(
+        f"Analysed {statuses.count(rows.OK)} of {len(statuses)} photo(s). "
+        f"Open {Path(_FLAGS.out, outputs.REPORT)}. Research software, not a medical device."
+    )
+    if unread := statuses.count(rows.UNREADABLE):
+        raise DrjaxError(f"{unread} file(s) could not be read. {outputs.SUMMARY} says why.")
+
+
+def main(arguments: Sequence[str]) -> int:
+    return run_command(__doc__, _FLAGS, _predict, arguments, takes_paths=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,75 @@
+"""Finds the photos to process, and gives each a name that no other output shares."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from drjax.data.collection import children
+from drjax.data.images import SUFFIXES
+from drjax.errors import DrjaxError
+from drjax.prediction.outputs import is_output
+
+_log = logging.getLogger(__name__)
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
+
+
+class Input(NamedTuple):
+    path: Path
+    name: str  # In the tables, with its sub-folders.
+    stem: str  # Of its outputs, with its sub-folders.
+
+
+def find_photos(arguments: Sequence[str | Path]) -> list[Input]:
+    """Names start inside a single folder, and at each of several folders."""
+    tops = [Path(os.path.normpath(Path(each).expanduser().absolute())) for each in arguments]
+    names: dict[Path, Path] = {}
+    for top in tops:
+        if not top.exists():
+            raise DrjaxError(f"{top} doesn't exist. Quote a path that has spaces.")
+        base = top if top.is_dir() and len(tops) == 1 else top.parent
+        for path in _photos_in(top) if top.is_dir() else [top]:
+            names.setdefault(path, path.relative_to(base))
+    if not names:
+        raise DrjaxError(f"Found no photo in {tops[0]}. Photos end in {', '.join(SUFFIXES)}.")
+    if len(set(names.values())) < len(names):
+        shared = os.path.commonpath([path.parent for path in names])
+        names = {path: path.relative_to(shared) for path in names}
+    stems = _distinct_stems(list(names.values()))
+    return list(map(Input, names, (name.as_posix() for name in names.values()), stems))
+
+
+def _photos_in(top: Path) -> list[Path]:
+    files = list(_files(top, set()))
+    others = [file for file in files if file.suffix.lower() not in SUFFIXES]
+    if others:
+        _log.info("Passed over %d other file(s), such as %s.", len(others), others[0].name)
+    return [file for file in files if file.suffix.lower() in SUFFIXES]
+
+
+def _files(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    # A link may lead back to a folder above it.
+    visited.add(folder.resolve())
+    for entry in (folder / child.name for child in children(folder)):
+        if entry.name.lower() in _SYSTEM_FILES or is_output(entry):
+            continue
+        if not entry.is_dir():
+            yield entry
+        elif entry.resolve() not in visited:
+            yield from _files(entry, visited)
+
+
+def _distinct_stems(names: Sequence[Path]) -> Iterator[str]:
+    """`1.jpg` beside `1.png` gives `1_jpg`. Case is ignored, as some file systems ignore it."""
+    plain = [name.with_suffix("").as_posix() for name in names]
+    uses = Counter(stem.casefold() for stem in plain)
+    taken = {stem for stem, count in uses.items() if count == 1}
+    for name, stem in zip(names, plain, strict=True):
+        if uses[stem.casefold()] > 1:
+            stem += f"_{name.suffix[1:]}"
+            while stem.casefold() in taken:
+                stem += "_"
+            taken.add(stem.casefold())
+        yield stem

@@ -1,0 +1,44 @@
+"""The rows of summary.csv and lesions.csv."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from drjax.inference.model import Result
+
+Row = dict[str, Any]
+
+OK, NO_RETINA, UNREADABLE = "ok", "no_retina", "unreadable"
+LESION_COLUMNS = (
+    *("file", "class", "x", "y", "left", "top", "right", "bottom"),
+    *("area_px", "area_discs", "confidence"),
+)
+
+
+def summary_columns(classes: Sequence[str]) -> list[str]:
+    measures = [f"{name}_{kind}" for kind in ("count", "area_px", "area_discs") for name in classes]
+    return ["file", "status", *measures, "width", "height", "message"]
+
+
+def summary_row(file: str, result: Result) -> Row:
+    height, width = result.prediction.masks.shape[1:]
+    row: Row = {"file": file, "status": OK, "width": width, "height": height}
+    for name, mask in result.masks.items():
+        area = int(np.count_nonzero(mask))
+        row[f"{name}_count"] = sum(lesion.name == name for lesion in result.prediction.lesions)
+        row |= {f"{name}_area_px": area, f"{name}_area_discs": _in_discs(area, result.disc_area)}
+    return row
+
+
+def lesion_rows(file: str, result: Result) -> list[Row]:
+    rows, disc_area = [], result.disc_area
+    for name, x, y, box, area, confidence in result.lesions:
+        sizes = area, _in_discs(area, disc_area)
+        cells = file, name, round(x, 1), round(y, 1), *box, *sizes, round(confidence, 4)
+        rows.append(dict(zip(LESION_COLUMNS, cells, strict=True)))
+    return rows
+
+
+def _in_discs(area: int, disc_area: float | None) -> float | None:
+    return None if disc_area is None else round(area / disc_area, 6)

@@ -1,0 +1,63 @@
+"""An offline page for browsing photos with their lesions.
+
+The page holds only the table. Each photo's picture and outlines are files beside it, loaded when
+it is chosen, so thousands of photos open as fast as one.
+"""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import cv2
+import jinja2
+
+from drjax.classes import LONG_NAMES, lesion_classes
+from drjax.files import write_bytes
+from drjax.inference.model import Result
+from drjax.reports.overlays import COLOURS, NOTICE, Bgr, Outlines
+
+FOLDER = "report_files"
+_LONGEST_SIDE = 2400
+
+
+def photo_files(out: Path, stem: str) -> tuple[Path, Path]:
+    return out / FOLDER / f"{stem}.jpg", out / FOLDER / f"{stem}.js"
+
+
+def write_photo_files(out: Path, stem: str, photo: Bgr, outlines: Outlines, result: Result) -> None:
+    picture, script = photo_files(out, stem)
+    # Halving is several times as fast as any other resize.
+    while max(photo.shape) > _LONGEST_SIDE:
+        photo = cv2.resize(photo, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    write_bytes(picture, cv2.imencode(".jpg", photo, (cv2.IMWRITE_JPEG_QUALITY, 92))[1].tobytes())
+    paths = {
+        name: "".join(f"M{' '.join(map(str, line.ravel().tolist()))}z" for line in lines)
+        for name, lines in outlines.items()
+    }
+    lesions = [[each.name, *each.box, round(each.confidence, 3)] for each in result.lesions]
+    content = json.dumps({"paths": paths, "lesions": lesions}, separators=(",", ":"))
+    # A script, since a page that is opened as a file may not fetch data.
+    write_bytes(script, f"showFindings({content});\n".encode())
+
+
+def write_report(
+    path: Path,
+    summary: Sequence[Mapping[str, Any]],
+    stems: Sequence[str],
+    classes: Sequence[str],
+    settings: Mapping[str, Any],
+) -> None:
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("drjax.reports"), autoescape=True)
+    links = [quote(os.fsencode(f"{FOLDER}/{stem}")) for stem in stems]
+    page = templates.get_template("browser.html").render(
+        photos=list(zip(summary, links, strict=True)),
+        colours={name: f"rgb{COLOURS[name]}" for name in classes},
+        lesion_classes=lesion_classes(classes),
+        long_names=LONG_NAMES,
+        settings=settings,
+        notice=NOTICE,
+    )
+    write_bytes(path, page.encode(errors="backslashreplace"))

@@ -1,0 +1,70 @@
+"""Outlines of lesions, drawn over a photo with a legend."""
+
+from collections.abc import Mapping, Sequence
+
+import cv2
+import numpy as np
+from jaxtyping import Int32, UInt8
+
+from drjax.classes import LONG_NAMES, OPTIC_DISC, precedence
+from drjax.data.images import Planes
+from drjax.inference.model import Result
+from drjax.inference.prediction import Prediction
+
+Outlines = Mapping[str, Sequence[Int32[np.ndarray, "points 1 2"]]]
+Bgr = UInt8[np.ndarray, "height width 3"]
+
+# RGB, far from the retina's reds and yellows, and from each other.
+COLOURS = {
+    "MA": (0, 255, 0),
+    "HE": (60, 130, 255),
+    "EX": (0, 255, 255),
+    "SE": (255, 0, 255),
+    "OD": (255, 255, 255),
+}
+NOTICE = "Research software, not a medical device."
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+
+
+def mask_outlines(masks: Planes, classes: Sequence[str]) -> Outlines:
+    """By class, in the order to draw them. They run through the regions' outermost pixels."""
+    outlines = {}
+    for index in reversed(precedence(classes)):
+        mask = np.ascontiguousarray(masks[index]).view(np.uint8)
+        outlines[classes[index]] = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    return outlines
+
+
+def find_outlines(prediction: Prediction, classes: Sequence[str]) -> Outlines:
+    """Of the masks, or of each of a detector's boxes."""
+    if prediction.boxes is None:
+        return mask_outlines(prediction.masks, classes)
+    outlines: dict[str, list[np.ndarray]] = {classes[i]: [] for i in reversed(precedence(classes))}
+    for lesion in prediction.lesions:
+        edges = np.subtract(lesion.box, (0, 0, 1, 1), dtype=np.int32)
+        outlines[lesion.name].append(edges[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 1, 2))
+    return outlines
+
+
+def overlay(canvas: Bgr, outlines: Outlines, result: Result) -> bytes:
+    """Draws on `canvas`, and returns it as JPEG."""
+    thickness = max(1, round(result.retina_diameter / 1100))
+    for name, lines in outlines.items():
+        cv2.polylines(canvas, lines, True, COLOURS[name][::-1], thickness)
+    found = [lesion.name for lesion in result.lesions]
+    legend = [
+        (LONG_NAMES[name] + ("" if name == OPTIC_DISC else f": {found.count(name)}"), COLOURS[name])
+        for name in result.classes
+    ]
+    line = max(11, round(min(canvas.shape[:2]) / 48))
+    for row, (text, colour) in enumerate(legend, 1):
+        _write(canvas, text, row * line, line, colour)
+    _write(canvas, NOTICE, len(canvas) - line // 2, 0.7 * line, (190, 190, 190))
+    return cv2.imencode(".jpg", canvas, (cv2.IMWRITE_JPEG_QUALITY, 90))[1].tobytes()
+
+
+def _write(canvas: Bgr, text: str, baseline: int, line: float, colour: tuple[int, ...]) -> None:
+    scale, thickness = line / 42, max(1, round(line / 24))
+    cv2.putText(
+        canvas, text, (int(line) // 2, baseline), _FONT, scale, colour[::-1], thickness, cv2.LINE_AA
+    )
