@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import cv2
@@ -54,6 +55,12 @@ class Sampler:
         largest = max((8 if self._is_flat else 4) * int(np.prod(r.size)) for r in records)
         self.frame = functools.lru_cache(_CACHE_BYTES // largest)(self._read)
         self._positions = functools.lru_cache(4096)(self._find_positions)
+
+    def preload(self) -> None:
+        """Decodes the frames that fit in the cache, so the first steps run at the usual pace."""
+        room = self.frame.cache_info().maxsize or 0
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(self.frame, range(min(room, len(self.records)))))
 
     def pixel_counts(self) -> Int[np.ndarray, "frames 1+classes"]:
         """Each frame's pixels of background and of each class."""

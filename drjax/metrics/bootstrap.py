@@ -17,7 +17,7 @@ _SCORES = ("ap", "aupr11", "iou", "dice")
 
 
 def intervals(photos: Sequence[PhotoCounts], classes: Sequence[str]) -> dict[str, Any]:
-    """Percentile intervals under `classes` and `lesion_mean`. Draws without a score are left out."""
+    """Percentile intervals under `classes` and `lesion_mean`. Undefined draws are left out."""
     rng = np.random.default_rng(0)
     repeats = rng.multinomial(len(photos), np.full(len(photos), 1 / len(photos)), _DRAWS)
     draws = {name: _draw_scores(photos, name, repeats) for name in classes}

@@ -73,7 +73,7 @@ def aupr11(histogram: Int[ArrayLike, "2 bins"]) -> Score:
 
 @cache
 def coarse_edges() -> Int64[np.ndarray, " edges"]:
-    """The first bins of a histogram small enough to keep for every photo: 0.05 apart in log-odds."""
+    """The first bins of a histogram small enough to keep for each photo: 0.05 apart in log-odds."""
     probabilities = 1 / (1 + np.exp(-np.arange(-8, 14, 0.05)))
     return np.union1d(jax.jit(_bin_of)(probabilities), _first_bin_of_tenths())
 

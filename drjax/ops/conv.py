@@ -2,9 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -20,7 +18,7 @@ from drjax.ops.layout import (
     space_to_batch,
     space_to_depth,
 )
-from drjax.ops.lowering import use_cpu_rewrites
+from drjax.ops.lowering import use_cpu_rewrites, with_gradient_of
 from drjax.ops.resize import sum_upsampled, upsample
 
 Kernel = Float[Array, "size size inputs outputs"]
@@ -32,6 +30,8 @@ _WINOGRAD_MIN_CHANNELS = 16
 _NARROW_CHANNELS = 32
 # XLA's convolution reads a larger kernel from memory again and again.
 _CACHED_KERNEL_BYTES = 16 << 20
+# It is also slow on short rows, and a hundred times so on a map smaller than the kernel.
+_DIRECT_MIN_SIDE = 16
 
 
 def conv(x: Maps, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> Maps:
@@ -44,21 +44,22 @@ def conv(x: Maps, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> Maps
         )
     # CPUs gain nothing from half precision, and Winograd's transforms would magnify its error.
     dtype, x, kernel = x.dtype, x.astype(jnp.float32), kernel.astype(jnp.float32)
-    unfolded = functools.partial(_unfolded, stride=stride)
+    direct, unfolded = (functools.partial(f, stride=stride) for f in (_direct, _unfolded))
+    is_small = min(x.shape[1:3]) < _DIRECT_MIN_SIDE
     if size == 1:
         y = pointwise(_subsample(x, stride), kernel[0, 0])
     elif (size, stride) == (3, 1) and _winograd_pays(x.shape, inputs, dilation):
         winograd_conv = functools.partial(_dilated_winograd, dilation=dilation)
-        is_narrow = min(inputs, outputs) <= _NARROW_CHANNELS and dilation == 1
-        y = _direct_forward(x, kernel, 1, winograd_conv) if is_narrow else winograd_conv(x, kernel)
-    elif dilation > 1:
+        is_narrow = min(inputs, outputs) <= _NARROW_CHANNELS and dilation == 1 and not is_small
+        y = (with_gradient_of(winograd_conv, direct) if is_narrow else winograd_conv)(x, kernel)
+    elif dilation > 1 or (size, stride, max(x.shape[1:3])) == (3, 1, 2):
         y = _inside_taps(x, kernel, dilation)
-    elif 4 * kernel.size > _CACHED_KERNEL_BYTES:
+    elif is_small or 4 * kernel.size > _CACHED_KERNEL_BYTES:
         y = unfolded(x, kernel)
     elif inputs < _WINOGRAD_MIN_CHANNELS and stride > 1:
-        y = _direct(x, kernel, stride)
+        y = direct(x, kernel)
     else:
-        y = _direct_forward(x, kernel, stride, unfolded)
+        y = with_gradient_of(unfolded, direct)(x, kernel)
     return y.astype(dtype)
 
 
@@ -83,22 +84,9 @@ def pointwise(x: Maps, matrix: Float[Array, "inputs outputs"]) -> Maps:
 
 
 def _direct(x: Maps, kernel: Kernel, stride: int) -> Maps:
-    """XLA's own convolution. It is fast only without padding, so the map is padded first."""
+    """XLA's own convolution. It is fast only forward and unpadded, so the map is padded first."""
     x = pad_all_round(x, len(kernel) // 2)
     return lax.conv_general_dilated(x, kernel, (stride,) * 2, "VALID", dimension_numbers=LAYOUT)
-
-
-def _direct_forward(
-    x: Maps, kernel: Kernel, stride: int, rewrite: Callable[[Maps, Kernel], Maps]
-) -> Maps:
-    """XLA's convolution, whose own gradients are slow, with the gradients of `rewrite`."""
-    direct = functools.partial(_direct, stride=stride)
-    convolve = jax.custom_vjp(direct)
-    convolve.defvjp(
-        lambda *inputs: (direct(*inputs), inputs),
-        lambda inputs, cotangent: jax.vjp(rewrite, *inputs)[1](cotangent),
-    )
-    return convolve(x, kernel)
 
 
 def _subsample(x: Maps, stride: int) -> Maps:

@@ -1,8 +1,10 @@
 """Decides whether an operation uses its CPU rewrite or the plain `lax` form."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import jax
+from jaxtyping import Array
 
 # A JAX context is part of `jit`'s cache key, so switching it retraces.
 _plain = jax.make_user_context(default_value=False)
@@ -20,3 +22,15 @@ def plain_operations() -> AbstractContextManager[None]:
 def use_cpu_rewrites() -> bool:
     """Accelerators keep the plain operations, which XLA hands to cuDNN."""
     return not _plain.value and jax.default_backend() == "cpu"
+
+
+def with_gradient_of(
+    twin: Callable[..., Array], function: Callable[..., Array]
+) -> Callable[..., Array]:
+    """`function`, differentiated as an equal `twin` whose gradient is the faster one."""
+    combined = jax.custom_vjp(function)
+    combined.defvjp(
+        lambda *inputs: (function(*inputs), inputs),
+        lambda inputs, cotangent: jax.vjp(twin, *inputs)[1](cotangent),
+    )
+    return combined

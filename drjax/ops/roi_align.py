@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from drjax.ops.lowering import use_cpu_rewrites, with_gradient_of
+
 # Matrix products read the whole map for each box, but their gradient needs no scatter, which is
-# slow on CPU. So they serve maps the size of a training crop's, and gathers serve whole photos.
+# slow on CPU. So they give the gradient for maps the size of a training crop's.
 _MAX_VALUES_FOR_PRODUCTS = 4_000_000
 
 # Along one axis: which cells each bin reads, and with what weights.
@@ -37,8 +39,9 @@ def roi_align(
     x0, y0, x1, y1 = (jnp.asarray(boxes) * spatial_scale - 0.5).T
     rows = _taps(y0, y1, features.shape[0], size, sampling_ratio)
     columns = _taps(x0, x1, features.shape[1], size, sampling_ratio)
-    pool = _pool_by_products if features.size <= _MAX_VALUES_FOR_PRODUCTS else _pool_by_gathers
-    return pool(features, rows, columns)
+    if use_cpu_rewrites() and features.size <= _MAX_VALUES_FOR_PRODUCTS:
+        return with_gradient_of(_pool_by_products, _pool_by_gathers)(features, rows, columns)
+    return _pool_by_gathers(features, rows, columns)
 
 
 def _taps(

@@ -227,6 +227,8 @@ class _Run:
             example = next(stream)
         stepper = fit_to_memory(self.config, objective, self.optimizer, shapes, example)
         state = stepper.start(state)
+        if self.config.data.crop and (self.steps - first) * config.batch_size > len(self.training):
+            self.sampler.preload()
         return_freed_memory()
         validator = Validator(
             self.dataset, self.validation, self.task, self.card, checkpoints, self.folder
