@@ -12,12 +12,10 @@ import importlib
 import os
 import sys
 
-# Networks come first, so that their first calls find no cache of compiled programs.
 _TABLES = ("networks", "metrics", "crf", "loop", "predict", "commands")
 _NETWORKS = ("FCN", "UNet", "SegNet", "DeepLabV3Plus", "Simple", "FasterRCNN", "LesionNet")
 _WORK = ("training", "inference")
 _SHAPES = ("2x352x448", "8x160x160", "1x301x517", "1x1024x1024")
-_TOUCHED_BYTES = 6 << 30
 
 
 def main(arguments: list[str]) -> None:
@@ -36,21 +34,13 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     # JAX would take most of a GPU's memory, and leave PyTorch none.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    import numpy as np
-    import psutil
-
-    from benchmarks.networks import product_rate
-    from benchmarks.timing import describe_machine, print_table
+    from benchmarks.timing import describe_machine, print_table, product_rate
     from drjax.runtime import keep_compiled_programs, keep_freed_memory
 
     keep_freed_memory()
+    keep_compiled_programs()
     print(f"{describe_machine('torch')}. A matrix product: {product_rate() / 1e9:.0f} GFLOP/s.")
-    for name in (name for name in _TABLES if name in options.only):
-        if name == "networks":
-            # A page's first use is slow, and would fall on whichever side next grows the heap.
-            np.ones(min(_TOUCHED_BYTES, psutil.virtual_memory().total // 4), np.uint8)
-        else:
-            keep_compiled_programs()
+    for name in options.only:
         print_table(name, importlib.import_module(f"benchmarks.{name}").rows(options))
 
 

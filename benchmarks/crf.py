@@ -47,7 +47,7 @@ def compare(probabilities: Probabilities, image: Rgb) -> dict[str, str]:
     }
     ours, theirs = (work().argmax(-1) for work in sides.values())
     changed, peer_changed = (labels != probabilities.argmax(-1) for labels in (ours, theirs))
-    seconds, peer_seconds = (timing.median for timing in race(sides, 3, warm_ups=0).values())
+    seconds, peer_seconds = race(sides, 3).values()
     both, either = np.sum(changed & peer_changed), np.sum(changed | peer_changed)
     return {
         "Labels agreeing, %": f"{100 * np.mean(ours == theirs):.3f}",

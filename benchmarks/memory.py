@@ -2,8 +2,10 @@
 
 import multiprocessing
 import re
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -11,15 +13,17 @@ from benchmarks.sides import Case, drjax_inference, drjax_training, torch_work
 from drjax import runtime
 
 
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def peak_bytes(case: Case, *, training: bool, peer: bool) -> int:
     """Weights, momentum, and the most that a call adds to them. On a CPU this needs Linux."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, case.network, case.shape, training, peer).result()
+    return in_new_process(_measure, Case(case.network, case.shape), training, peer)
 
 
-def _measure(network: str, shape: tuple[int, ...], training: bool, peer: bool) -> int:
-    runtime.keep_compiled_programs()
-    case = Case(network, shape)
+def _measure(case: Case, training: bool, peer: bool) -> int:
     if peer:
         work = torch_work(case, training=training, compiled=False)
     else:

@@ -41,12 +41,12 @@ def _compare(probabilities: Probabilities, truth: Planes) -> dict[str, str]:
             results["peer"].append((precision, hits / (hits + false + missed)))
 
     ours()
-    drjax, peer = race({"drjax": ours, "peer": theirs}, repeats=3, warm_ups=0).values()
+    drjax, peer = race({"drjax": ours, "peer": theirs}, repeats=3).values()
     np.testing.assert_allclose(results["drjax"], results["peer"], atol=1e-3)
     return {
-        "drjax, ms": f"{1000 * drjax.median:.0f}",
-        "scikit-learn, ms": f"{1000 * peer.median:.0f}",
-        "Ratio": f"{peer.median / drjax.median:.1f}",
+        "drjax, ms": f"{1000 * drjax:.0f}",
+        "scikit-learn, ms": f"{1000 * peer:.0f}",
+        "Ratio": f"{peer / drjax:.1f}",
     }
 
 

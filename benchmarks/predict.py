@@ -47,8 +47,8 @@ def rows(options: Namespace) -> Iterator[dict[str, Any]]:
             "drjax": functools.partial(predict_photos, photos, ours),
             "peer": functools.partial(unet_peer.predict_folder, photos, logits, theirs),
         }
-        timings = race(sides, repeats=1, warm_ups=0)
-        yield row("Python", timings["drjax"].median, timings["peer"].median, "-")
+        timings = race(sides, repeats=1)
+        yield row("Python", timings["drjax"], timings["peer"], "-")
 
 
 def _write_inputs(options: Namespace, photos: Path, logits: Path) -> None:

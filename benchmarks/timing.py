@@ -8,32 +8,30 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 
-class Timing(NamedTuple):
-    first_call: float  # Compilation included.
-    median: float
-
-
-def race(
-    sides: Mapping[str, Callable[[], Any]], repeats: int, warm_ups: int = 2
-) -> dict[str, Timing]:
-    """Seconds for each side. They take turns, so a noisy spell slows all of them."""
+def race(sides: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, float]:
+    """Median seconds of sides that are warm. They take turns, so a noisy spell slows them all."""
     seconds: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(warm_ups + repeats):
+    for _ in range(repeats):
         for name, work in sides.items():
             # Thread pools spin for a moment after their work, which would slow the next side.
             time.sleep(0.05)
             start = time.perf_counter()
             work()
             seconds[name].append(time.perf_counter() - start)
-    return {
-        name: Timing(times[0], statistics.median(times[warm_ups:]))
-        for name, times in seconds.items()
-    }
+    return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def product_rate() -> float:
+    """FLOP/s of a large matrix product, in the type that the networks use here."""
+    on_cpu = jax.default_backend() == "cpu"
+    x = jnp.ones((2048, 2048)) if on_cpu else jnp.ones((8192, 8192), jnp.bfloat16)
+    return 2 * len(x) ** 3 / race({"product": lambda: (x @ x).block_until_ready()}, 11)["product"]
 
 
 def print_table(title: str, rows: Iterable[Mapping[str, Any]]) -> None:

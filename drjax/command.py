@@ -3,8 +3,10 @@
 Nothing here imports JAX until a command runs, so `--help` answers at once.
 """
 
+import re
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from absl import flags
@@ -72,6 +74,10 @@ def set_up_process(*, small_steps: bool = False) -> None:
 
 def _parse(values: flags.FlagValues, arguments: Sequence[str]) -> tuple[Overrides, list[str]]:
     values.unparse_flags()
+    # Shells leave the tilde in --out=~/results alone.
+    arguments = [
+        re.sub(r"^(--[\w.]+=)~(?=/|$)", lambda m: f"{m[1]}{Path.home()}", a) for a in arguments
+    ]
     remaining = iter(values(["drjax", *arguments], known_only=True)[1:])
     for name in values:
         if values[name].present > 1 and not isinstance(values[name], flags.MultiFlag):

@@ -45,8 +45,8 @@ def _predict(overrides: Overrides, paths: list[str]) -> None:
         f"Analysed {statuses.count(rows.OK)} of {len(statuses)} photo(s). "
         f"Open {Path(_FLAGS.out, outputs.REPORT)}. Research software, not a medical device."
     )
-    if unread := statuses.count(rows.UNREADABLE):
-        raise DrjaxError(f"{unread} file(s) could not be read. {outputs.SUMMARY} says why.")
+    if faults := statuses.count(rows.UNREADABLE) + statuses.count(rows.FAILED):
+        raise DrjaxError(f"{faults} file(s) could not be analysed. {outputs.SUMMARY} says why.")
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -57,15 +57,16 @@ def apply_overrides(config: Config, overrides: Mapping[str, str]) -> None:
 def _override(config: Config, path: str, text: str) -> None:
     *parents, name = path.split(".")
     section: Any = config
+    owner: Any = None
     for part in parents:
         _check_field(section, part, path)
-        section = getattr(section, part)
+        owner, section = section, getattr(section, part)
     value: Any = {"none": None, "true": True, "false": False}.get(text.lower(), text)
     with contextlib.suppress(ValueError, SyntaxError):
         value = ast.literal_eval(text)
     try:
         if isinstance(section, dict):
-            section[name] = value
+            setattr(owner, parents[-1], section | {name: value})  # So that it is checked.
         else:
             _check_field(section, name, path)
             setattr(section, name, value)

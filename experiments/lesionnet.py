@@ -53,7 +53,7 @@ def get_config() -> Config:
             "adamw", options={"weight_decay": 0.05}, schedule="warmup_cosine_decay_schedule", l2=0
         ),
         train=TrainConfig(
-            steps=16_500,
+            steps=13_000,
             batch_size=8,
             log_every=50,
             checkpoint_every=500,

@@ -3,8 +3,6 @@ import os
 import jax
 import pytest
 
-from drjax import shipped
-from drjax.inference.bundle import Bundle
 from tests.trees import write_healthy, write_idrid
 
 _REAL_IDRID = os.environ.get("DRJAX_DATA")
@@ -49,12 +47,3 @@ def shared_idrid(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared_healthy(tmp_path_factory):
     return write_healthy(tmp_path_factory.mktemp("healthy"))
-
-
-@pytest.fixture(scope="session")
-def small_bundle(tmp_path_factory):
-    """The shipped model at half of its scale, which is quicker."""
-    bundle, folder = Bundle.open(shipped.BUNDLE), tmp_path_factory.mktemp("bundle")
-    bundle.card.preprocessing.scale = 0.5
-    bundle.save(folder)
-    return folder

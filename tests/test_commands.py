@@ -66,6 +66,7 @@ def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
         (predict, ["gone.jpg", "--out=x"], "gone.jpg doesn't exist"),
         (predict, [".", "--out=x"], "Found no photo"),
         (train, ["--config=demo", "--config.decision.thresholds.MAA=0.3"], "Did you mean 'MA'?"),
+        (train, ["--config=demo", "--config.decision.thresholds.MA=50"], "less than 1"),
         (evaluate, ["--out=x", "--model=gone"], "gone is neither a bundle"),
     ],
 )

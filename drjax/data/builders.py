@@ -116,9 +116,15 @@ class FundusBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
             for index, (example, facts) in enumerate(packed):
                 written += example["image"].nbytes
                 if written > _LARGEST_SPLIT:
+                    is_native = self.builder_config.name == Framing().label
+                    advice = (
+                        "Divide it among several --data."
+                        if is_native
+                        else "Lower --config.data.scale."
+                    )
                     raise DrjaxError(
                         f"The {split} split of {self.info.full_name} passes the cache's limit of "
-                        "1 GB. Lower --config.data.scale."
+                        f"1 GB. {advice}"
                     )
                 self.info.metadata["records"].append({"split": split, "index": index, **facts})
                 yield index, example

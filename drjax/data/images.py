@@ -2,10 +2,11 @@
 
 import functools
 import io
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Bool, UInt, UInt8
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from drjax.errors import DrjaxError
 
@@ -17,6 +18,16 @@ HALF_COVERED = 128
 Levels = UInt[np.ndarray, "height width"]
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
+# By EXIF orientation. Pillow's `exif_transpose` rewrites the other tags, and fails on odd ones.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def decode_photo(content: bytes, name: str) -> Rgb:
@@ -26,7 +37,7 @@ def decode_photo(content: bytes, name: str) -> Rgb:
 def as_photo(image: Image.Image | np.ndarray) -> Rgb:
     """A PIL image as a viewer shows it, or an array of uint8, uint16 or floats from 0 to 1."""
     if isinstance(image, Image.Image):
-        return _colours(ImageOps.exif_transpose(image))
+        return _colours(_upright(lambda: image, "the photo"))
     pixels = np.asarray(image)
     if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or not pixels.size:
         raise DrjaxError(f"A photo must be [height, width, 3] in RGB order, not {pixels.shape}.")
@@ -75,15 +86,23 @@ def encode_png(image: Rgb) -> bytes:
 
 
 def _open(content: bytes, name: str) -> Image.Image:
+    return _upright(lambda: Image.open(io.BytesIO(content)), name)
+
+
+def _upright(open_image: Callable[[], Image.Image], name: str) -> Image.Image:
     """The image, turned as a viewer shows it."""
     try:
-        image = Image.open(io.BytesIO(content))
+        image = open_image()
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
         raise DrjaxError(f"Can't read {name}: {cause}. Replace or remove that file.") from error
-    return image
+    if turn is None:
+        return image
+    turned = image.transpose(turn)
+    turned.format = image.format
+    return turned
 
 
 def _colours(image: Image.Image) -> Rgb:

@@ -55,20 +55,23 @@ def find_retina(photo: Rgb) -> Retina:
     leaves out the camera's notch and glare, and has the right diameter though the top and bottom
     may be clipped. With no rim in sight, the diameter is that of the circle round the hull.
     """
+    if min(photo.shape[:2]) < max(8, max(photo.shape[:2]) / 20):
+        raise NoRetinaError("the picture is too narrow")
     step = -(-max(photo.shape[:2]) // _THUMBNAIL)
     small = cv2.medianBlur(np.ascontiguousarray(photo[step // 2 :: step, step // 2 :: step]), 3)
-    contrast = np.maximum.reduce(cv2.split(cv2.absdiff(small, _border(small))))
+    contrast = _contrast_to_border(small)
     bright = np.percentile(contrast[::4, ::4], 98)
     edges = [_largest_edge(contrast > max(7, share * bright)) for share in _LIT_SHARES]
     if not len(edges[0]):
         raise NoRetinaError("the frame is blank")
     hull = cv2.convexHull(edges[0])
-    _check_colours(small, hull)
     # From the centres of the thumbnail's pixels to their corners in the photo.
     corners = (hull + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])).reshape(-1, 2) * step
     outline = cv2.convexHull(corners.clip(0, photo.shape[1::-1]).astype(np.float32))
     radius = cv2.minEnclosingCircle(outline)[1]
-    if rim := _fit_rim(np.concatenate(edges) + 0.5, small.shape[1::-1], radius / step):
+    rim = _fit_rim(np.concatenate(edges) + 0.5, small.shape[1::-1], radius / step)
+    _check_colours(small, hull, has_rim=rim is not None)
+    if rim is not None:
         centre, rim_radius = rim[0] * step, (rim[1] + 0.5) * step
         angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
         circle = centre + rim_radius * np.stack([np.cos(angles), np.sin(angles)], -1)
@@ -139,20 +142,23 @@ def _fit_rim(
     return centres[0], radii[0]
 
 
-def _border(small: Rgb) -> UInt8[np.ndarray, "height width 3"]:
-    """The corners' colour if it is black, grey or white. Else there is no border, and so black."""
-    colour = np.median(small[[0, 0, -1, -1], [0, -1, 0, -1]], axis=0).astype(np.uint8)
-    return np.tile(colour * (np.ptp(colour) <= 12), (*small.shape[:2], 1))
+def _contrast_to_border(small: Rgb) -> UInt8[np.ndarray, "height width"]:
+    """The border is black, and any corner's colour that a retina lacks, such as a frame's."""
+    corners = {tuple(colour) for colour in small[[0, 0, -1, -1], [0, -1, 0, -1]].tolist()}
+    borders = {c for c in corners if c[0] <= 30 or c[0] - c[2] <= 12} | {(0, 0, 0)}
+    differences = (cv2.absdiff(small, np.array([*colour, 0], float)) for colour in borders)
+    return np.minimum.reduce([np.maximum.reduce(cv2.split(each)) for each in differences])
 
 
-def _check_colours(small: Rgb, hull: np.ndarray) -> None:
+def _check_colours(small: Rgb, hull: np.ndarray, has_rim: bool) -> None:
     inside = cv2.fillConvexPoly(np.zeros(small.shape[:2], np.uint8), hull, (1,))
     inside = cv2.erode(inside, np.ones((5, 5), np.uint8))
-    means, deviations = cv2.meanStdDev(small, mask=inside)
+    means, deviations = cv2.meanStdDev(cv2.blur(small, (5, 5)), mask=inside)
     red, green, blue = means.ravel()
     if deviations.max() < 1:
         raise NoRetinaError("the frame is blank")
     if max(abs(red - green), abs(red - blue)) < 1.5:
         raise NoRetinaError("the picture is grey-scale")
-    if red < blue or red < 0.8 * green:
+    # Without a rim, only a deep red tells a retina from paper or skin.
+    if red < (1 if has_rim else 1.5) * blue or red < 0.8 * green:
         raise NoRetinaError("the picture does not have a retina's colours")

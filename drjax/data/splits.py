@@ -23,6 +23,8 @@ def select(records: Sequence[Record], split: str, config: SplitConfig) -> list[R
     chosen = []
     for _, of_source in itertools.groupby(records, lambda record: record.source):
         chosen += sorted(_divide(list(of_source), config)[split], key=lambda record: record.name)
+    if not chosen and split == "test" and all(record.lesion_free for record in records):
+        raise DrjaxError("Lesion-free photos have no test split. Add --split=all.")
     if not chosen and split != "validation":
         raise DrjaxError(
             f"The data set has no {split} photos. Check that both that split's photo folder and "

@@ -8,6 +8,7 @@ from typing import Any
 
 from drjax.config import Config, SplitConfig
 from drjax.console import tracked
+from drjax.data import lesion_free
 from drjax.data.builders import Record
 from drjax.data.images import Rgb
 from drjax.data.sources import Sources, open_dataset
@@ -69,10 +70,11 @@ def evaluate(
         predict = PredictionFiles(Path(str(predictions)), dataset.classes, names)
     else:
         training = predictor.card.training
-        is_own = set(training.dataset.split("+")) & set(dataset.name.split("+"))
+        is_own = set(dataset.name.split("+")) <= {*training.dataset.split("+"), lesion_free.NAME}
         division = training.split if is_own else SplitConfig()
         records = select(dataset.records, split, division)
         about |= {
+            "network": predictor.card.model.network,
             "step": training.chosen_step,
             "crf": predictor.crf and dataclasses.asdict(predictor.crf),
             "tta": tta,
@@ -83,6 +85,10 @@ def evaluate(
         def predict(name: str, image: Rgb) -> Prediction:
             return predictor(image)
 
+    if split == "test" and any(record.lesion_free for record in dataset.records):
+        _log.warning(
+            "Lesion-free photos have no test split. Score them with --split=validation or all."
+        )
     progress = tracked(records, "Scoring", len(records))
     scores = score_photos(dataset, progress, predict, min_overlap=min_overlap)
     metrics = about | scores.metrics

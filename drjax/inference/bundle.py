@@ -13,7 +13,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from pydantic import TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
-from drjax.config import CHECKED, CrfConfig, FramingName, ModelConfig, SplitConfig
+from drjax.config import CHECKED, CrfConfig, FramingName, ModelConfig, Share, SplitConfig
 from drjax.errors import DrjaxError
 from drjax.files import replacing, write_json
 from drjax.models.pretrained import Variables
@@ -69,10 +69,10 @@ class Card:
     model: ModelConfig
     classes: tuple[str, ...]
     preprocessing: Preprocessing
-    thresholds: dict[str, float]
+    thresholds: dict[str, Share]
     crf: CrfConfig
     training: Provenance
-    confidences: dict[str, float] = dataclasses.field(default_factory=dict)
+    confidences: dict[str, Share] = dataclasses.field(default_factory=dict)
     one_disc: bool = False
 
 

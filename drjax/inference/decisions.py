@@ -56,6 +56,8 @@ def from_boxes(found: Boxes, view: View, card: Card) -> Prediction:
     edges = np.ceil(boxes.corners - 0.5).astype(int).tolist()
     for (x0, y0, x1, y1), score, label in zip(edges, boxes.scores, boxes.labels, strict=True):
         name, area = card.classes[label - 1], (x1 - x0) * (y1 - y0)
+        if card.one_disc and name == OPTIC_DISC and masks[label - 1].any():
+            continue  # Boxes come best first.
         if area and score > card.thresholds[name] and score >= card.confidences.get(name, 0):
             masks[label - 1, y0:y1, x0:x1] = True
             centre = (x0 + x1 - 1) / 2, (y0 + y1 - 1) / 2

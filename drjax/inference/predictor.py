@@ -75,6 +75,10 @@ class Predictor:
         bundle = Bundle.open(shipped.BUNDLE if path is None else path)
         if config is not None:
             bundle.card.crf.options.update(config.crf.options)
+            if path is None and not isinstance(config.model.network, str):
+                raise DrjaxError(
+                    "That --config has a network of your own. Give its run to --model."
+                )
             network = network if isinstance(config.model.network, str) else config.model.network
         model = bundle.card.model
         if network is not None and network.__name__ == model.network:
@@ -87,7 +91,7 @@ class Predictor:
         return cls(bundle, build_task(model, bundle.card.classes), crf, tta=tta)
 
     def __call__(self, photo: Rgb) -> Prediction:
-        return self.on_view(self.view(photo))
+        return self.on_view(self.view(np.asarray(photo, np.uint8)))
 
     def view(self, photo: Rgb, retina: Retina | None = None) -> View:
         """The photo at the scale that the network was trained on.

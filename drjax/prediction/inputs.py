@@ -31,7 +31,8 @@ def find_photos(arguments: Sequence[str | Path]) -> list[Input]:
             raise DrjaxError(f"{top} doesn't exist. Quote a path that has spaces.")
         base = top if top.is_dir() and len(tops) == 1 else top.parent
         for path in _photos_in(top) if top.is_dir() else [top]:
-            names.setdefault(path, path.relative_to(base))
+            if path.name.lower() not in _SYSTEM_FILES:
+                names.setdefault(path, path.relative_to(base))
     if not names:
         raise DrjaxError(f"Found no photo in {tops[0]}. Photos end in {', '.join(SUFFIXES)}.")
     if len(set(names.values())) < len(names):
@@ -52,6 +53,9 @@ def _photos_in(top: Path) -> list[Path]:
 def _files(folder: Path, visited: set[Path]) -> Iterator[Path]:
     # A link may lead back to a folder above it.
     visited.add(folder.resolve())
+    if not os.access(folder, os.R_OK | os.X_OK):
+        _log.warning("Passed over %s, which you may not read.", folder)
+        return
     for entry in (folder / child.name for child in children(folder)):
         if entry.name.lower() in _SYSTEM_FILES or is_output(entry):
             continue

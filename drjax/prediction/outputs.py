@@ -22,7 +22,8 @@ _CONTENTS = (*_FOLDERS, RECORD, LESIONS, SUMMARY, REPORT)
 
 def is_output(entry: Path) -> bool:
     """Whether an earlier call wrote this file or folder."""
-    return entry.name in _CONTENTS and (entry.parent / RECORD).is_file()
+    record = entry.parent / RECORD
+    return entry.name in _CONTENTS and record.is_file() and b'"drjax":' in record.read_bytes()
 
 
 def claim(out: Path, photos: Iterable[Path], settings: dict[str, Any]) -> None:

@@ -85,6 +85,8 @@ def _process(model: Model, out: Path, probabilities: bool, photo: Input) -> tupl
         result = model(pixels)
     except NoRetinaError as error:
         return failure(rows.NO_RETINA, f"No retina was found: {error}.")
+    except DrjaxError as error:
+        return failure(rows.FAILED, str(error))
     outputs.write_photo(out, photo.stem, pixels, result, probabilities=probabilities)
     return rows.summary_row(photo.name, result), rows.lesion_rows(photo.name, result)
 

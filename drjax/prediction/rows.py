@@ -9,7 +9,7 @@ from drjax.inference.model import Result
 
 Row = dict[str, Any]
 
-OK, NO_RETINA, UNREADABLE = "ok", "no_retina", "unreadable"
+OK, NO_RETINA, UNREADABLE, FAILED = "ok", "no_retina", "unreadable", "failed"
 LESION_COLUMNS = (
     *("file", "class", "x", "y", "left", "top", "right", "bottom"),
     *("area_px", "area_discs", "confidence"),

@@ -22,7 +22,8 @@ def score_tables(metrics: Mapping[str, Any]) -> Iterator[Table | str]:
     rows = {**metrics["classes"], "lesion mean": metrics["lesion_mean"]}
     photos = f"{metrics['photos']} {metrics['dataset']} photos ({metrics['split']})"
     crf = " with the CRF" if metrics.get("crf") else ""
-    yield _table(f"Pixel scores on {photos}{crf}, %", rows, list(metrics["lesion_mean"]))
+    owner = f" of {metrics['network']}" if "network" in metrics else ""
+    yield _table(f"Pixel scores{owner} on {photos}{crf}, %", rows, list(metrics["lesion_mean"]))
     yield _table("The paper's six-way scores, %", {"": metrics["paper"]}, _PAPER_SCORES)
     title = "Lesions found, %: by the masks, and at 1 and 10 false detections a photo"
     yield _table(title, metrics["lesion_level"], _LESION_SCORES)

@@ -59,6 +59,8 @@ class Loop:
                     _log.info("Saved step %d. The same command resumes from there.", step)
                     raise KeyboardInterrupt
         self.progress.update(until, self._finite_means(until, earlier)["loss"])
+        if stop.is_set() and until < self.steps:
+            raise KeyboardInterrupt  # It came while that last step was being saved.
         return state
 
     def _calls(self, batches: Iterator[Batch], first_step: int) -> Iterator[tuple[Batch, int]]:

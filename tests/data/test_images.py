@@ -2,7 +2,7 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 
 from drjax.data.images import decode_mask, decode_photo
 from drjax.errors import DrjaxError
@@ -76,3 +76,14 @@ def test_a_16_bit_grey_photo_is_not_burnt_out():
 def test_a_truncated_photo_is_named(length):
     with pytest.raises(DrjaxError, match=r"Can't read eye\.jpg"):
         decode_photo(encoded(drawing(1)[0], "JPEG")[:length], "eye.jpg")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("form", ["PNG", "TIFF", "JPEG"])
+def test_every_orientation_is_applied_as_pillow_applies_it(orientation, form):
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x0112] = orientation
+    pixels = np.random.default_rng(0).integers(256, size=(5, 9, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(file, form, exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(file))
+    np.testing.assert_array_equal(decode_photo(file.getvalue(), "eye"), expected)

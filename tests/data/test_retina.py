@@ -29,6 +29,13 @@ def test_the_diameter_of_a_clipped_retina_on_any_border(seed, border):
     assert find_retina(photo).diameter == pytest.approx(2 * radius, rel=0.012)
 
 
+@pytest.mark.parametrize("colour", [(255, 255, 255), (0, 0, 90), (20, 5, 5)])
+@pytest.mark.parametrize("edges", [(5, 5, 5, 5), (0, 60, 0, 0)])
+def test_a_frame_or_a_caption_bar_round_the_black_border_is_no_retina(colour, edges):
+    photo = cv2.copyMakeBorder(eye(), *edges, cv2.BORDER_CONSTANT, value=colour)
+    assert find_retina(photo).diameter == pytest.approx(840, rel=0.01)
+
+
 def test_a_notch_and_a_date_stamp_stay_out_and_a_dark_haemorrhage_at_the_rim_stays_in():
     photo = eye()
     cv2.rectangle(photo, (850, 170), (900, 200), (170, 80, 30), -1)
@@ -59,11 +66,13 @@ def test_without_a_border_the_whole_frame_is_retina():
         (np.zeros((300, 400, 3), np.uint8), "blank"),
         (np.full((300, 400, 3), 255, np.uint8), "blank"),
         (np.full((300, 400, 3), (170, 80, 30), np.uint8), "blank"),
-        (np.ones((1, 1, 3), np.uint8), "blank"),
+        (np.ones((1, 1200, 3), np.uint8), "too narrow"),
+        (np.uint8(np.random.default_rng(0).normal((240, 230, 210), 3, (300, 400, 3))), "blank"),
+        (np.where(eye()[150:550, 180:780, :1] > 200, 0, np.uint8([250, 240, 220])), "colours"),
         (eye()[..., [1, 1, 1]], "grey-scale"),
         (eye()[..., ::-1], "colours"),
         (eye(radius=30), "under 96 pixels"),
-        (eye()[330:370], "not round"),
+        (eye()[320:380], "not round"),
     ],
 )
 def test_other_pictures_are_named(photo, cause):
@@ -90,8 +99,10 @@ def test_size_border_and_exposure_hardly_change_the_view():
     ]
     first, *rest = (retina_view(p, find_retina(p), (280, 280), flat=True) for p in (photo, *others))
     for view in rest:
-        difference = np.abs(view.image.astype(int) - first.image).mean()
-        assert difference < 0.35 * np.abs(first.image - np.array(FLAT_COLOUR)).mean()
+        # Blurred, since the views may lie a pixel apart.
+        greens = [cv2.blur(each.image[..., 1], (5, 5)).ravel() for each in (view, first)]
+        assert np.corrcoef(greens)[0, 1] > 0.95
+        assert np.std(greens[0]) == pytest.approx(np.std(greens[1]), rel=0.1)
 
 
 def test_idrids_labelled_pixels_lie_inside_the_retina(real_idrid):

@@ -26,10 +26,10 @@ def mask(out, stem, name="EX"):
     return np.asarray(Image.open(out / f"masks/{stem}_{name}.png"))
 
 
-def test_files_and_tables_agree(small_bundle, tmp_path):
+def test_files_and_tables_agree(tmp_path):
     save(PHOTO, tmp_path / "in/left/eye.png")
     out = tmp_path / "out"
-    predict_photos(tmp_path / "in", out, model=small_bundle, probabilities=True)
+    predict_photos(tmp_path / "in", out, probabilities=True)
     (summary,), lesions = table(out / "summary.csv"), table(out / "lesions.csv")
     assert (summary["file"], summary["status"]) == ("left/eye.png", "ok")
     assert len(lesions) > 3
@@ -51,7 +51,7 @@ def test_files_and_tables_agree(small_bundle, tmp_path):
     assert Image.open(out / "overlays/left/eye.jpg").size == PHOTO.shape[1::-1]
 
 
-def test_photos_as_users_save_them_give_the_same_masks_and_no_exif(small_bundle, tmp_path):
+def test_photos_as_users_save_them_give_the_same_masks_and_no_exif(tmp_path):
     image, exif, folder = Image.fromarray(PHOTO), Image.Exif(), tmp_path / "clínica 1"
     exif[0x0112], exif[0x010E] = 6, "PATIENT-0042"
     save(image, folder / "plain.png")
@@ -59,13 +59,13 @@ def test_photos_as_users_save_them_give_the_same_masks_and_no_exif(small_bundle,
     save(image, folder / "bitmap.bmp")
     save(image.convert("RGBA"), folder / "alpha.png")
     save(image.rotate(90, expand=True), folder / "turned.png", exif=exif)
-    predict_photos(folder, tmp_path / "out", model=small_bundle)
+    predict_photos(folder, tmp_path / "out")
     for stem in ("œil droit", "bitmap", "alpha", "turned"):
         np.testing.assert_array_equal(mask(tmp_path / "out", stem), mask(tmp_path / "out", "plain"))
     assert not any(b"PATIENT" in file.read_bytes() for file in tmp_path.glob("out/**/*.*"))
 
 
-def test_bad_files_get_a_row_and_stop_no_other(small_bundle, tmp_path, monkeypatch):
+def test_bad_files_get_a_row_and_stop_no_other(tmp_path, monkeypatch):
     monkeypatch.setattr(predict, "set_up_process", lambda **_: None)
     folder, whole = tmp_path / "in", io.BytesIO()
     Image.fromarray(PHOTO).save(whole, "JPEG")
@@ -76,10 +76,20 @@ def test_bad_files_get_a_row_and_stop_no_other(small_bundle, tmp_path, monkeypat
         (folder / junk).parent.mkdir(exist_ok=True)
         (folder / junk).touch()
     (folder / "cut.jpg").write_bytes(whole.getvalue()[:3000])
-    assert predict.main([str(folder), f"--out={tmp_path}/out", f"--model={small_bundle}"]) == 1
-    rows = {row["file"]: row for row in table(tmp_path / "out/summary.csv")}
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert (
+        predict.main(
+            [
+                str(folder),
+                str(folder / "Thumbs.db"),
+                "--out=~/out",
+            ]
+        )
+        == 1
+    )
+    rows = {row["file"].removeprefix("in/"): row for row in table(tmp_path / "out/summary.csv")}
     assert {name: (row["status"], row["MA_count"] != "") for name, row in rows.items()} == {
-        "'=1+1.jpg": ("ok", True),
+        "=1+1.jpg": ("ok", True),
         "black.png": ("no_retina", False),
         "cut.jpg": ("unreadable", False),
         "empty.jpg": ("unreadable", False),
@@ -89,23 +99,27 @@ def test_bad_files_get_a_row_and_stop_no_other(small_bundle, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("place", ["results", "."])
-def test_results_inside_the_input_are_passed_over_and_never_go_stale(small_bundle, tmp_path, place):
+def test_results_inside_the_input_are_passed_over_and_never_go_stale(tmp_path, place):
     save(PHOTO, tmp_path / "eye.png")
-    predict_photos(tmp_path, tmp_path / place, model=small_bundle, probabilities=True)
+    predict_photos(tmp_path, tmp_path / place, probabilities=True)
     save(0 * PHOTO, tmp_path / "eye.png")
-    assert len(predict_photos(tmp_path, tmp_path / place, model=small_bundle)) == 1
+    assert len(predict_photos(tmp_path, tmp_path / place)) == 1
     assert not list((tmp_path / place).glob("[mop]*/eye*"))
 
 
-def test_a_users_own_masks_and_inputs_are_never_overwritten(small_bundle, tmp_path):
+def test_a_users_own_masks_and_inputs_are_never_overwritten(tmp_path):
     save(PHOTO, tmp_path / "eye.png")
     save(PHOTO, tmp_path / "masks/eye_MA.png")
     with pytest.raises(DrjaxError, match="masks was not written by drjax predict"):
-        predict_photos(tmp_path / "eye.png", tmp_path, model=small_bundle)
+        predict_photos(tmp_path / "eye.png", tmp_path)
+    (tmp_path / "predict.json").write_text('{"mine": 1}')
+    with pytest.raises(DrjaxError, match="masks was not written by drjax predict"):
+        predict_photos(tmp_path / "eye.png", tmp_path)
     shutil.rmtree(tmp_path / "masks")
-    predict_photos(tmp_path / "eye.png", tmp_path, model=small_bundle)
+    (tmp_path / "predict.json").unlink()
+    predict_photos(tmp_path / "eye.png", tmp_path)
     with pytest.raises(DrjaxError, match="lies among the results"):
-        predict_photos(tmp_path / "overlays/eye.jpg", tmp_path, model=small_bundle)
+        predict_photos(tmp_path / "overlays/eye.jpg", tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--d
 
 
 @pytest.fixture(scope="module")
-def report(small_bundle, tmp_path_factory):
+def report(tmp_path_factory):
     playwright = pytest.importorskip("playwright.sync_api")
     if not shutil.which("chromium"):
         pytest.skip("Chromium is not installed")
@@ -20,7 +20,7 @@ def report(small_bundle, tmp_path_factory):
     for seed, name in enumerate(["a.png", "sub/b.png", "c.png", ODD_NAME]):
         save(diseased_sample(seed), top / "in" / name)
     (top / "in/broken.jpg").touch()
-    rows = predict_photos(top / "in", top / "out", model=small_bundle)
+    rows = predict_photos(top / "in", top / "out")
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         yield browser, (top / "out").rename(top / "moved") / "report.html", rows
