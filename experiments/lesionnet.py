@@ -60,5 +60,6 @@ def get_config() -> Config:
             validate_every=100_000,
             average_steps=500,
         ),
-        decision=DecisionConfig(one_disc=True),
+        # At 0.5 the masks touch too few haemorrhages.
+        decision=DecisionConfig(thresholds={"HE": 0.4}, one_disc=True),
     )

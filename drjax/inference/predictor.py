@@ -100,14 +100,11 @@ class Predictor:
             NoRetinaError: under the `retina` framing. The others then take the whole frame.
         """
         preprocessing = self.card.preprocessing
-        framing, typical = (
-            Framing(preprocessing.framing, preprocessing.scale),
-            preprocessing.typical,
-        )
+        framing = Framing(preprocessing.framing, preprocessing.scale)
         if framing.name == "retina":
             diameters = (framing.diameter,) * 2
             return retina_view(photo, retina or find_retina(photo), diameters, flat=True)
-        if typical is not None:
+        if typical := preprocessing.typical:
             with contextlib.suppress(NoRetinaError):
                 retina = retina or find_retina(photo)
                 if not _is_like(typical, photo, retina):
