@@ -56,7 +56,12 @@ def _report(step: int, scores: Scores) -> dict[str, Any]:
     line = ", ".join(f"{name} {percent(row['ap'])}" for name, row in kept.items())
     dice = percent(scores.metrics["lesion_mean"]["dice"])
     kind = "box ap" if "boxes" in scores.metrics else "ap"
-    _log.info("Step %d, validation %s in %%: %s; lesion mean Dice %s", step, kind, line, dice)
+    if all(row["ap"] is None for row in kept.values()):
+        _log.info(
+            "Step %d: the validation photos hold no lesion, so they choose no checkpoint.", step
+        )
+    else:
+        _log.info("Step %d, validation %s in %%: %s; lesion mean Dice %s", step, kind, line, dice)
     classes = scores.metrics["classes"].items()
     if unmarked := [name for name, c in classes if c["recall"] == 0 and c["precision"] is None]:
         _log.warning(
