@@ -13,11 +13,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+_LEAST_SECONDS = 5
+
 
 def race(sides: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, float]:
     """Median seconds of sides that are warm. They take turns, so a noisy spell slows them all."""
     seconds: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(repeats):
+    # Short work gets more turns, since one hiccup would move the median of a few.
+    enough = time.perf_counter() + _LEAST_SECONDS
+    while min(map(len, seconds.values())) < repeats or time.perf_counter() < enough:
         for name, work in sides.items():
             # Thread pools spin for a moment after their work, which would slow the next side.
             time.sleep(0.05)

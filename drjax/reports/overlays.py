@@ -48,7 +48,7 @@ def find_outlines(prediction: Prediction, classes: Sequence[str]) -> Outlines:
 
 def overlay(canvas: Bgr, outlines: Outlines, result: Result) -> bytes:
     """Draws on `canvas`, and returns it as JPEG."""
-    thickness = max(1, round(result.retina_diameter / 1100))
+    thickness = max(1, round(result.retina_diameter / 900))
     for name, lines in outlines.items():
         cv2.polylines(canvas, lines, True, COLOURS[name][::-1], thickness)
     found = [lesion.name for lesion in result.lesions]
