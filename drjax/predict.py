@@ -34,7 +34,7 @@ def _predict(overrides: Overrides, paths: list[str]) -> None:
     if _FLAGS.out is None:
         raise DrjaxError("Give --out a folder for the results.")
     config = model_config(_FLAGS.config, overrides, adjustable=("crf.options.",))
-    set_up_process(small_steps=True)
+    set_up_process(small_steps=_FLAGS.model is None)
     from drjax.prediction import outputs, predict_photos, rows
 
     options = {name: getattr(_FLAGS, name) for name in ("model", "probabilities", "tta", "crf")}

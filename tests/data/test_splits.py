@@ -8,7 +8,16 @@ from drjax.errors import DrjaxError
 # As in IDRiD, about half hold soft exudates, and those are bunched together.
 RECORDS = [
     Record(
-        f"{n:02}", "train" if n < 54 else "test", n, (9, 9), (1, n % 9, 1, 28 <= n < 54, 1), "", ""
+        f"{n:02}",
+        "train" if n < 54 else "test",
+        n,
+        (9, 9),
+        (1, n % 9, 1, 28 <= n < 54, 1),
+        "",
+        "",
+        source="idrid",
+        graded=(True,) * 5,
+        lesion_free=False,
     )
     for n in range(81)
 ]

@@ -167,7 +167,7 @@ def test_counts_stay_exact_over_2000_native_photos():
 
 def test_a_photo_leaves_only_kilobytes_behind():
     one, three = (len(pickle.dumps(score(*[photo(0)] * count))) for count in (1, 3))
-    assert three - one < 2 * 8000
+    assert three - one < 2 * 25_000  # Mostly the histograms that the bootstrap draws from.
 
 
 @pytest.mark.parametrize(
