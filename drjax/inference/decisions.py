@@ -13,7 +13,7 @@ from drjax.inference.bundle import Card
 from drjax.inference.prediction import Lesion, Prediction, Probabilities
 from drjax.inference.tiling import Logits
 from drjax.metrics.components import label_pixels
-from drjax.ops.boxes import paint_boxes
+from drjax.ops.boxes import paint_boxes, pixel_edges
 from drjax.tasks.detection import Boxes
 
 Positions = Int[np.ndarray, " pixels"]
@@ -53,7 +53,7 @@ def from_boxes(found: Boxes, view: View, card: Card) -> Prediction:
     """Each box over its class's threshold is a lesion, and the masks are their union."""
     boxes = found._replace(corners=view.restore_boxes(found.corners))
     masks, lesions = np.zeros((len(card.classes), *view.photo_size), bool), []
-    edges = np.ceil(boxes.corners - 0.5).astype(int).tolist()
+    edges = pixel_edges(boxes.corners).tolist()
     for (x0, y0, x1, y1), score, label in zip(edges, boxes.scores, boxes.labels, strict=True):
         name, area = card.classes[label - 1], (x1 - x0) * (y1 - y0)
         if card.one_disc and name == OPTIC_DISC and masks[label - 1].any():

@@ -8,6 +8,7 @@ from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps, depth_to_space, pad_all_round
 from drjax.ops.resize import average_pool, upsample
 
+_CONTEXT_SCALE = 4
 _BLANK_MARGIN = 24
 _RARE = nn.initializers.constant(-4.0)
 
@@ -38,7 +39,7 @@ class LesionNet(Segmenter):
 
     @property
     def context_scale(self) -> int | None:
-        return 4 if self.context else None
+        return _CONTEXT_SCALE if self.context else None
 
     @nn.compact
     def logits(self, images: Maps, train: bool, surroundings: Maps | None = None) -> Maps:
@@ -62,7 +63,7 @@ class LesionNet(Segmenter):
         coarse = surroundings
         if coarse is None:
             # Training never uses the cells at the edge, whose convolutions saw padding.
-            coarse = pad_all_round(average_pool(images, 4), _BLANK_MARGIN)
+            coarse = pad_all_round(average_pool(images, _CONTEXT_SCALE), _BLANK_MARGIN)
         backbone = ResNet(self.depth, last_stage=2, name="context_backbone")
         x = backbone(coarse.astype(images.dtype), train)["layer2"]
         x = ConvNormRelu(self.features, name="context")(x, train)

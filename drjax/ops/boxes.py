@@ -94,6 +94,11 @@ def region_boxes(
     return np.concatenate(boxes), np.concatenate(labels)
 
 
+def pixel_edges(boxes: Float[np.ndarray, "boxes 4"]) -> Int[np.ndarray, "boxes 4"]:
+    """Each box as the bounds of the pixels whose centres it covers. Runs on the host."""
+    return np.ceil(np.asarray(boxes) - 0.5).clip(0).astype(np.int64)
+
+
 def paint_boxes(
     boxes: Float[np.ndarray, "boxes 4"],
     scores: Float[np.ndarray, " boxes"],
@@ -103,7 +108,7 @@ def paint_boxes(
 ) -> Float[np.ndarray, "planes height width"]:
     """Per class, the highest score of the boxes over each pixel's centre. Runs on the host."""
     planes = np.zeros((num_planes, *shape), np.float32)
-    edges = np.ceil(np.asarray(boxes) - 0.5).clip(0).astype(np.int64)
+    edges = pixel_edges(boxes)
     for (x0, y0, x1, y1), score, label in zip(
         edges, np.asarray(scores), np.asarray(labels), strict=True
     ):

@@ -16,7 +16,8 @@ from drjax.reports import browser
 from drjax.reports.overlays import find_outlines, overlay
 
 RECORD, LESIONS, SUMMARY, REPORT = "predict.json", "lesions.csv", "summary.csv", "report.html"
-_FOLDERS = ("masks", "overlays", "probabilities", browser.FOLDER)
+_MASKS, _OVERLAYS, _PROBABILITIES = "masks", "overlays", "probabilities"
+_FOLDERS = (_MASKS, _OVERLAYS, _PROBABILITIES, browser.FOLDER)
 _CONTENTS = (*_FOLDERS, RECORD, LESIONS, SUMMARY, REPORT)
 
 
@@ -43,10 +44,8 @@ def claim(out: Path, photos: Iterable[Path], settings: dict[str, Any]) -> None:
 
 def remove_earlier(out: Path, stem: str, classes: Iterable[str]) -> None:
     """So that nothing from another model or version of the photo passes for its result."""
-    files = [out / "overlays" / f"{stem}.jpg", *browser.photo_files(out, stem)]
-    files += [
-        out / kind / f"{stem}_{c}.png" for kind in ("masks", "probabilities") for c in classes
-    ]
+    files = [_overlay_file(out, stem), *browser.photo_files(out, stem)]
+    files += [_class_file(out, kind, stem, c) for kind in (_MASKS, _PROBABILITIES) for c in classes]
     for file in files:
         file.unlink(missing_ok=True)
 
@@ -54,15 +53,23 @@ def remove_earlier(out: Path, stem: str, classes: Iterable[str]) -> None:
 def write_photo(out: Path, stem: str, photo: Rgb, result: Result, *, probabilities: bool) -> None:
     for name, mask in result.masks.items():
         content = _png(mask.view(np.uint8) * 255) if mask.any() else _empty_png(mask.shape)
-        write_bytes(out / "masks" / f"{stem}_{name}.png", content)
+        write_bytes(_class_file(out, _MASKS, stem, name), content)
     for name, plane in result.probabilities.items() if probabilities else ():
         levels = np.rint(plane * 65535).astype(np.uint16)
-        write_bytes(out / "probabilities" / f"{stem}_{name}.png", _png(levels))
+        write_bytes(_class_file(out, _PROBABILITIES, stem, name), _png(levels))
     # OpenCV encodes from blue, green and red, and this is also the copy that is drawn on.
     canvas = cv2.cvtColor(photo, cv2.COLOR_RGB2BGR)
     outlines = find_outlines(result.prediction, result.classes)
     browser.write_photo_files(out, stem, canvas, outlines, result)
-    write_bytes(out / "overlays" / f"{stem}.jpg", overlay(canvas, outlines, result))
+    write_bytes(_overlay_file(out, stem), overlay(canvas, outlines, result))
+
+
+def _class_file(out: Path, kind: str, stem: str, name: str) -> Path:
+    return out / kind / f"{stem}_{name}.png"
+
+
+def _overlay_file(out: Path, stem: str) -> Path:
+    return out / _OVERLAYS / f"{stem}.jpg"
 
 
 def _png(levels: np.ndarray) -> bytes:
