@@ -2,6 +2,7 @@
 
 import functools
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -20,8 +21,8 @@ def max_pool(x: Maps, size: int = 2) -> Maps:
     """
     if use_cpu_rewrites():
         return _max_pool(x, size, x.shape[1:3])
-    padding = (0, 0), (size - 2,) * 2, (size - 2,) * 2, (0, 0)
-    return lax.reduce_window(x, -jnp.inf, lax.max, (1, size, size, 1), (1, 2, 2, 1), padding)
+    # Flax's function, on a padded map, is the form that converts to ONNX.
+    return nn.max_pool(_padded(x, size), window_shape=(size, size), strides=(2, 2))
 
 
 def max_positions(x: Maps, size: int = 2) -> Positions:
@@ -42,9 +43,13 @@ def max_unpool(x: Maps, positions: Positions) -> Maps:
     return spread.reshape(batch, 2 * height, 2 * width, channels)
 
 
-def _window_taps(x: Maps, size: int) -> list[Maps]:
+def _padded(x: Maps, size: int) -> Maps:
     margin = size - 2
-    x = jnp.pad(x, ((0, 0), (margin,) * 2, (margin,) * 2, (0, 0)), constant_values=-jnp.inf)
+    return jnp.pad(x, ((0, 0), (margin,) * 2, (margin,) * 2, (0, 0)), constant_values=-jnp.inf)
+
+
+def _window_taps(x: Maps, size: int) -> list[Maps]:
+    x = _padded(x, size)
     height, width = (side - size + 1 for side in x.shape[1:3])
     return [
         x[:, row : row + height : 2, column : column + width : 2]
