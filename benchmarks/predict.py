@@ -24,10 +24,10 @@ from drjax.prediction import predict_photos
 def rows(options: Namespace) -> Iterator[dict[str, Any]]:
     """Both include loading the model. The commands also include starting Python."""
     with tempfile.TemporaryDirectory() as top:
-        photos, logits, ours, theirs = (
-            Path(top, n) for n in ("photos", "logits", "ours", "theirs")
-        )
+        photos, logits, theirs = (Path(top, name) for name in ("photos", "logits", "theirs"))
         _write_inputs(options, photos, logits)
+        # drjax would keep the results that it finds in a folder.
+        fresh = functools.partial(tempfile.mkdtemp, dir=top)
 
         def row(interface: str, seconds: float, peer: float, peak: str) -> dict[str, Any]:
             return {
@@ -38,13 +38,13 @@ def rows(options: Namespace) -> Iterator[dict[str, Any]]:
                 "Peak GB, drjax / U-Net": peak,
             }
 
-        run_module("drjax.predict", min(photos.iterdir()), f"--out={ours}")  # Compiles, once.
-        command = run_module("drjax.predict", photos, f"--out={ours}")
+        run_module("drjax.predict", min(photos.iterdir()), f"--out={fresh()}")  # Compiles, once.
+        command = run_module("drjax.predict", photos, f"--out={fresh()}")
         peer = run_module("benchmarks.unet_peer", photos, logits, theirs)
         peaks = f"{command.peak_bytes / 1e9:.1f} / {peer.peak_bytes / 1e9:.1f}"
         yield row("the command", command.seconds, peer.seconds, peaks)
         sides: dict[str, Any] = {
-            "drjax": functools.partial(predict_photos, photos, ours),
+            "drjax": lambda: predict_photos(photos, fresh()),
             "peer": functools.partial(unet_peer.predict_folder, photos, logits, theirs),
         }
         timings = race(sides, repeats=1)

@@ -36,7 +36,7 @@ def predict_folder(photos: Path, stored_logits: Path, out: Path) -> None:
         with torch.inference_mode(), torch.autocast(device, enabled=device == "cuda"):
             network(small[None].permute(0, 3, 1, 2) / 255).cpu()
         result = _result(np.load(stored_logits / f"{file.stem}.npy"), photo.shape[:2])
-        outputs.write_photo(out, file.stem, photo, result, probabilities=False)
+        outputs.PhotoOutputs(out, file.stem, CLASSES).write(photo, result, probabilities=False)
         summary.append(rows.summary_row(file.name, result))
         lesions += rows.lesion_rows(file.name, result)
     write_csv(lesions, out / outputs.LESIONS, rows.LESION_COLUMNS)

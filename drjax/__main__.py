@@ -1,8 +1,11 @@
 """Finds diabetic-retinopathy lesions in fundus photos.
 
   drjax predict    Finds lesions in photos, and writes masks, tables and a report.
-  drjax train      Trains a network, or resumes its run.
+  drjax prepare    Checks a data set, and builds its cache.
+  drjax train      Trains a network or fine-tunes a model, or resumes its run.
   drjax evaluate   Scores a model, or any tool's predictions.
+  drjax compare    Sets evaluations side by side, with paired differences.
+  drjax export     Saves a model as a bundle or as ONNX.
 
 Try `drjax predict --sample --out=results`, `drjax train --config=demo` or `drjax COMMAND --help`.
 Research software, not a medical device.
@@ -10,10 +13,17 @@ Research software, not a medical device.
 
 import sys
 
-from drjax import evaluate, predict, train
+from drjax import compare, evaluate, export, predict, prepare, train
 from drjax.errors import unknown
 
-_COMMANDS = {"predict": predict.main, "train": train.main, "evaluate": evaluate.main}
+_COMMANDS = {
+    "predict": predict.main,
+    "prepare": prepare.main,
+    "train": train.main,
+    "evaluate": evaluate.main,
+    "compare": compare.main,
+    "export": export.main,
+}
 
 
 def main() -> int:

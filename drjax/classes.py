@@ -1,27 +1,65 @@
-"""The structures that drjax marks, under IDRiD's names."""
+"""The structures that drjax marks: IDRiD's five, and any that a user's data set names."""
 
-from collections.abc import Sequence
+import functools
+import re
+from collections.abc import Iterable, Sequence
 
 CLASSES = ("MA", "HE", "EX", "SE", "OD")
 BACKGROUND = "background"
 OPTIC_DISC = "OD"
-LONG_NAMES = {
+# Names become parts of file names, so they hold no path separator.
+NAME_PATTERN = r"^[^\W\d_][\w -]{0,39}$"
+_LONG_NAMES = {
     "MA": "microaneurysms",
     "HE": "haemorrhages",
     "EX": "hard exudates",
     "SE": "soft exudates",
     "OD": "optic disc",
 }
+_SPELLINGS = {
+    "MA": "ma|microaneurysms?",
+    "HE": "he|ha?emorrhages?",
+    "EX": "ex|hardexudates?",
+    "SE": "se|softexudates?|cottonwoolspots?",
+    "OD": "od|(optic)?dis[ck]",
+}
 _PRECEDENCE = ("MA", "SE", "EX", "HE", "OD")
+
+
+@functools.cache
+def kind(name: str) -> str:
+    """The same for all spellings of one class. For IDRiD's classes it is IDRiD's name."""
+    plain = re.sub(r"[ _-]", "", name.casefold())
+    return next((k for k, spelt in _SPELLINGS.items() if re.fullmatch(spelt, plain)), plain)
+
+
+def is_disc(name: str) -> bool:
+    return kind(name) == OPTIC_DISC
+
+
+def long_name(name: str) -> str:
+    return _LONG_NAMES.get(name, name)
+
+
+def merged(names: Iterable[str]) -> tuple[str, ...]:
+    """One name of each kind: IDRiD's classes in their order, then the others by name."""
+    spelt = {kind(name): name for name in sorted(names, reverse=True)}
+    order = [k for k in CLASSES if k in spelt] + sorted(spelt.keys() - CLASSES)
+    return tuple(k if spelt[k].upper() == k in CLASSES else spelt[k] for k in order)
+
+
+def positions(wanted: Sequence[str], classes: Sequence[str]) -> list[int | None]:
+    """Where each wanted class is among `classes`, in any spelling."""
+    known = {kind(name): index for index, name in enumerate(classes)}
+    return [known.get(kind(name)) for name in wanted]
 
 
 def lesion_classes(classes: Sequence[str]) -> tuple[str, ...]:
     """The classes that lesion means cover: all but the optic disc."""
-    return tuple(name for name in classes if name != OPTIC_DISC)
+    return tuple(name for name in classes if not is_disc(name))
 
 
 def precedence(classes: Sequence[str]) -> tuple[int, ...]:
     """Indices into `classes`, starting with the one that wins where planes overlap."""
-    ranked = [name for name in _PRECEDENCE if name in classes]
-    ranked += [name for name in classes if name not in _PRECEDENCE]
-    return tuple(classes.index(name) for name in ranked)
+    ranked = [index for index in positions(_PRECEDENCE, classes) if index is not None]
+    return (*ranked, *(index for index in range(len(classes)) if index not in ranked))

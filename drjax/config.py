@@ -36,6 +36,9 @@ class SplitConfig:
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.15
     seed: NonNegativeInt = 0
     lesion_free_validation: Annotated[float, Field(ge=0, lt=1)] = 1 / 3
+    test: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    folds: Annotated[int, Field(ge=2)] | None = None
+    fold: NonNegativeInt | None = None
 
 
 @dataclass(config=CHECKED)
@@ -115,6 +118,7 @@ class TrainConfig:
     memory_gb: PositiveFloat | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     rematerialise: bool = False
+    deterministic: bool = False
     log_every: PositiveInt = 10
     checkpoint_every: PositiveInt = 50
     validate_every: PositiveInt = 100
@@ -126,6 +130,7 @@ class DecisionConfig:
     thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]] = field(default_factory=dict)
     confidences: dict[str, Share] = field(default_factory=dict)
     one_disc: bool = False
+    fit_thresholds: bool = False
 
 
 @dataclass(config=CHECKED)
@@ -145,3 +150,4 @@ class Config:
     train: TrainConfig = field(default_factory=TrainConfig)
     crf: CrfConfig = field(default_factory=CrfConfig)
     decision: DecisionConfig = field(default_factory=DecisionConfig)
+    start_from: str | None = None

@@ -1,11 +1,45 @@
 """The error for faults that the user can put right."""
 
+import contextlib
 import difflib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 
 class DrjaxError(Exception):
     """Names a cause and the next step. Commands print it without a traceback."""
+
+
+class Problems(DrjaxError):
+    """Everything that is wrong with a data set, so that one round of fixes is enough.
+
+    `photos` names those that could not be read.
+    """
+
+    def __init__(
+        self, problems: Sequence[str], photos: Iterable[str] = (), shown: int = 10
+    ) -> None:
+        self.problems, self.photos = list(problems), set(photos)
+        lines = self.problems[:shown]
+        if len(problems) > 1:
+            lines = [f"The data set has {len(problems)} problems:", *(f"- {p}" for p in lines)]
+        if len(problems) > shown:
+            lines.append("`drjax prepare` lists them all.")
+        super().__init__("\n".join(lines))
+
+
+@contextlib.contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Adds the block's error to `problems`, in place of raising it."""
+    try:
+        yield
+    except DrjaxError as error:
+        problems += error.problems if isinstance(error, Problems) else [str(error)]
+
+
+def missing_extra(work: str, extra: str) -> DrjaxError:
+    return DrjaxError(
+        f"{work} needs the `{extra}` extra. In a clone, run: pip install -e '.[{extra}]'"
+    )
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> DrjaxError:

@@ -3,23 +3,32 @@
   drjax evaluate --model=runs/deeplab_quick --data='A. Segmentation.zip' --out=scores
   drjax evaluate --predictions=their_masks --data='A. Segmentation.zip' --out=scores
 
-It prints the main scores, and writes metrics.json, per_image.csv and example.png.
+It prints the main scores, and writes report.html, metrics.json and per_image.csv.
+Without --model it scores the shipped LesionNet.
 """
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from absl import flags
 
-from drjax.command import Overrides, model_config, run_command, set_up_process
+from drjax.command import (
+    DATA_HELP,
+    MODEL_HELP,
+    Arguments,
+    announce,
+    define_host_flags,
+    model_config,
+    run_command,
+    set_up_process,
+)
 from drjax.errors import DrjaxError
 
 _FLAGS = flags.FlagValues()
-flags.DEFINE_multi_string(
-    "data", None, "IDRiD, DIARETDB1, 'synthetic', or healthy photos. Repeatable.", _FLAGS
-)
+flags.DEFINE_multi_string("data", None, DATA_HELP, _FLAGS)
 flags.DEFINE_string("out", None, "The folder for the results.", _FLAGS)
-flags.DEFINE_string("model", None, "A finished run or a bundle. By default LesionNet.", _FLAGS)
+flags.DEFINE_multi_string("model", None, MODEL_HELP, _FLAGS)
 flags.DEFINE_string("predictions", None, "Or a folder of <stem>_<CLASS>.png files.", _FLAGS)
 flags.DEFINE_string("split", "test", "test (the default), validation, train or all.", _FLAGS)
 flags.DEFINE_bool("crf", None, "Or --nocrf. By default as in the model's recipe.", _FLAGS)
@@ -28,26 +37,29 @@ flags.DEFINE_float("min_overlap", 0, "The share of a lesion that a hit must cove
 flags.DEFINE_string(
     "config", None, "The experiment file, for your own network or healthy photos.", _FLAGS
 )
+define_host_flags(_FLAGS)
 
 
-def _evaluate(overrides: Overrides, paths: list[str]) -> None:
-    from rich.console import Console
-
+def _evaluate(arguments: Arguments) -> None:
     if _FLAGS.out is None:
         raise DrjaxError("Give --out a folder for the results.")
-    adjustable = "data.lesion_free.", "data.split." if _FLAGS.predictions else "crf.options."
-    config = model_config(_FLAGS.config, overrides, adjustable)
-    set_up_process()
+    adjustable = "data.lesion_free.", "data.split.", *["crf.options."] * (not _FLAGS.predictions)
+    config = model_config(_FLAGS.config, arguments.overrides, adjustable)
+    set_up_process(hosts=_FLAGS)
     from drjax.evaluation import evaluate
-    from drjax.reports.tables import score_tables
+    from drjax.reports.scores import main_tables
+    from drjax.reports.tables import in_terminal
 
     options = {
         name: getattr(_FLAGS, name)
         for name in ("model", "predictions", "split", "crf", "tta", "min_overlap", "out")
     }
+    if any(name.startswith("data.split.") for name in arguments.overrides):
+        options["division"] = config.data.split
     metrics = evaluate(_FLAGS.data, config=config, **options)
-    Console(markup=False).print(
-        *score_tables(metrics), f"Written to {_FLAGS.out}. Research software, not a medical device."
+    announce(
+        *map(in_terminal, main_tables(metrics)),
+        f"Open {Path(_FLAGS.out, 'report.html')}. Research software, not a medical device.",
     )
 
 

@@ -4,7 +4,7 @@
   drjax predict clinic_photos more/eye.jpg --out=results
 
 Folders are searched with their sub-folders. Open report.html in the results to browse them.
-Research software, not a medical device.
+The same command again continues where it stopped. Research software, not a medical device.
 """
 
 import sys
@@ -13,39 +13,49 @@ from pathlib import Path
 
 from absl import flags
 
-from drjax.command import Overrides, model_config, run_command, set_up_process
+from drjax.command import (
+    MODEL_HELP,
+    Arguments,
+    announce,
+    define_host_flags,
+    model_config,
+    run_command,
+    set_up_process,
+)
 from drjax.errors import DrjaxError
 from drjax.shipped import SAMPLE_PHOTO
 
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string("out", None, "The folder for the results.", _FLAGS)
 flags.DEFINE_bool("sample", False, "Use the photo that comes with drjax.", _FLAGS)
-flags.DEFINE_string("model", None, "A finished run or a bundle. By default LesionNet.", _FLAGS)
+flags.DEFINE_multi_string("model", None, MODEL_HELP, _FLAGS)
 flags.DEFINE_bool("probabilities", False, "Also write those, as 16-bit PNG.", _FLAGS)
 flags.DEFINE_bool("tta", False, "Average over four flips: slower, and a little better.", _FLAGS)
 flags.DEFINE_bool("crf", None, "Or --nocrf. By default as in the model's recipe.", _FLAGS)
 flags.DEFINE_string("config", None, "The experiment file, if the network is your own.", _FLAGS)
+define_host_flags(_FLAGS)
 
 
-def _predict(overrides: Overrides, paths: list[str]) -> None:
-    photos = [*paths, *[str(SAMPLE_PHOTO)] * _FLAGS.sample]
+def _predict(arguments: Arguments) -> None:
+    photos = [*arguments.paths, *[str(SAMPLE_PHOTO)] * _FLAGS.sample]
     if not photos:
         raise DrjaxError("Give photos or folders, or try --sample.")
     if _FLAGS.out is None:
         raise DrjaxError("Give --out a folder for the results.")
-    config = model_config(_FLAGS.config, overrides, adjustable=("crf.options.",))
-    set_up_process(small_steps=_FLAGS.model is None)
+    config = model_config(_FLAGS.config, arguments.overrides, adjustable=("crf.options.",))
+    set_up_process(small_steps=_FLAGS.model is None, hosts=_FLAGS)
     from drjax.prediction import outputs, predict_photos, rows
 
     options = {name: getattr(_FLAGS, name) for name in ("model", "probabilities", "tta", "crf")}
     statuses = [
         row["status"] for row in predict_photos(photos, _FLAGS.out, config=config, **options)
     ]
-    print(
+    announce(
         f"Analysed {statuses.count(rows.OK)} of {len(statuses)} photo(s). "
         f"Open {Path(_FLAGS.out, outputs.REPORT)}. Research software, not a medical device."
     )
-    if faults := statuses.count(rows.UNREADABLE) + statuses.count(rows.FAILED):
+    faults = statuses.count(rows.UNREADABLE) + statuses.count(rows.FAILED)
+    if faults:
         raise DrjaxError(f"{faults} file(s) could not be analysed. {outputs.SUMMARY} says why.")
 
 

@@ -5,10 +5,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import io
+import itertools
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -20,12 +22,13 @@ from drjax.data import idrid
 from drjax.data.collection import EncodedPhoto
 from drjax.data.framing import Framing
 from drjax.data.images import HALF_COVERED
-from drjax.errors import DrjaxError
+from drjax.errors import Problems, noting
+from drjax.parallel import in_threads
 
-# Pillow, zlib and XLA release the GIL. Each thread holds a native photo and its masks.
-_THREADS = 4
-# A little beyond this, TFDS spills a split to disk with TensorFlow.
-_LARGEST_SPLIT = 1e9
+# Each thread holds a native photo and its masks.
+_THREADS = 3
+# TFDS holds a whole shard in memory.
+_PHOTOS_PER_SHARD = 16
 
 
 class Job(NamedTuple):
@@ -50,13 +53,16 @@ class Record:
     source: str  # The key of its data set's cache.
     graded: Sequence[bool]  # Whether the masks cover each class.
     lesion_free: bool
+    patient: str = ""  # Empty if unknown.
+    likeness: str = ""  # Of a native photo, to recognise it once re-saved.
+    diameter: float | None = None  # Of a native photo's retina, if one was found.
 
 
 def _config(framing: Framing) -> tfds.core.BuilderConfig:
     return tfds.core.BuilderConfig(name=framing.label)
 
 
-class FundusBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+class FundusBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Examples hold `name`, `image` (an encoded file) and `planes`.
 
     Those are bit-packed along the rows, or under the `retina` framing each pixel's coverage.
@@ -71,17 +77,23 @@ class FundusBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
         config = named.get(framing.label) or _config(framing)
         super().__init__(data_dir=data_dir, config=config, file_format="array_record")
         self._jobs: Mapping[str, list[Job]] = {}
+        self._problems: list[str] = []
 
-    def build(self, jobs: Mapping[str, list[Job]], graded: Sequence[str]) -> None:
-        """Writes the cache from `jobs`, by split, unless another process just has."""
+    def build(self, jobs: Mapping[str, list[Job]], problems: Sequence[str], **about: Any) -> None:
+        """Writes the cache from `jobs`, by split, unless another process just has.
+
+        TFDS renames its folder once it is whole. With any problem, all photos are still tried.
+        """
         root = Path(self.data_dir_root)
         root.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(root / "build.lock"):
             if self.is_prepared():
                 self.info.read_from_directory(self.data_dir)
                 return
-            self._jobs = jobs
-            self.info.metadata.update(graded=list(graded), records=[])
+            for left_by_a_kill in Path(self.data_dir).parent.glob("incomplete.*"):
+                shutil.rmtree(left_by_a_kill)
+            self._jobs, self._problems = jobs, list(problems)
+            self.info.metadata.update(about, records=[])
             # TFDS would announce a download, though there is none, and nest progress bars.
             muted = io.StringIO()
             with contextlib.redirect_stdout(muted), contextlib.redirect_stderr(muted):
@@ -105,50 +117,56 @@ class FundusBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
             disable_shuffling=True,
         )
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[Any]]:
-        return {split: self._generate_examples(split) for split in self._jobs}
+    def _download_and_prepare(self, *arguments: Any, **options: Any) -> None:
+        super()._download_and_prepare(*arguments, **options)
+        if self._problems:
+            cached = {facts["name"] for facts in self.info.metadata["records"]}
+            names = {job.name for jobs in self._jobs.values() for job in jobs}
+            raise Problems(self._problems, names - cached)
 
-    def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, Any]]]:
-        pool = ThreadPoolExecutor(_THREADS)
-        try:
-            packed = (frame for frames in pool.map(_pack, self._jobs[split]) for frame in frames)
-            written = 0
-            for index, (example, facts) in enumerate(packed):
-                written += example["image"].nbytes
-                if written > _LARGEST_SPLIT:
-                    is_native = self.builder_config.name == Framing().label
-                    advice = (
-                        "Divide it among several --data."
-                        if is_native
-                        else "Lower --config.data.scale."
-                    )
-                    raise DrjaxError(
-                        f"The {split} split of {self.info.full_name} passes the cache's limit of "
-                        f"1 GB. {advice}"
-                    )
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
+        def shards(split: str, jobs: list[Job]) -> Iterator[Any]:
+            indices = itertools.count()
+            for start in range(0, len(jobs), _PHOTOS_PER_SHARD):
+                part = jobs[start : start + _PHOTOS_PER_SHARD]
+                yield functools.partial(self._examples, split, part, indices)
+
+        return {split: list(shards(split, jobs)) for split, jobs in self._jobs.items()}
+
+    def _examples(
+        self, split: str, jobs: list[Job], indices: Iterator[int]
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        for frames, problems in in_threads(self._pack, jobs, _THREADS):
+            self._problems += problems
+            for (example, facts), index in zip(frames, indices, strict=False):
                 self.info.metadata["records"].append({"split": split, "index": index, **facts})
                 yield index, example
-        finally:
-            pool.shutdown(cancel_futures=True)
 
+    def _pack(self, job: Job) -> tuple[list[tuple[dict[str, Any], dict[str, Any]]], list[str]]:
+        packed = []
+        problems: list[str] = []
+        with noting(problems):
+            for content, planes, known in job.frames():
+                is_soft = planes.dtype != bool
+                example = {
+                    "name": job.name.encode(errors="backslashreplace"),
+                    "image": np.frombuffer(content if self.holds_images else b"", np.uint8),
+                    "planes": planes if is_soft else np.packbits(planes, axis=-1),
+                }
+                marked = planes >= HALF_COVERED if is_soft else planes
+                facts = {
+                    "name": job.name,
+                    "size": list(planes.shape[1:]),
+                    "pixels": [int(np.count_nonzero(plane)) for plane in marked],
+                    "checksum": job.checksum,
+                    "digest": hashlib.sha256(content).hexdigest()[:16],
+                }
+                packed.append((example, {**known, **facts}))
+        return packed, problems
 
-def _pack(job: Job) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-    packed = []
-    for content, planes in job.frames():
-        image = np.frombuffer(content, np.uint8)
-        is_soft = planes.dtype != bool
-        stored = planes if is_soft else np.packbits(planes, axis=-1)
-        example = {"name": job.name, "image": image, "planes": stored}
-        marked = planes >= HALF_COVERED if is_soft else planes
-        facts = {
-            "name": job.name,
-            "size": list(planes.shape[1:]),
-            "pixels": [int(np.count_nonzero(plane)) for plane in marked],
-            "checksum": job.checksum,
-            "digest": hashlib.sha256(content).hexdigest()[:16],
-        }
-        packed.append((example, facts))
-    return packed
+    @property
+    def holds_images(self) -> bool:
+        return True
 
 
 class Idrid(FundusBuilder):
@@ -169,4 +187,13 @@ class LesionFree(FundusBuilder):
     """Photos without masks, which a recipe declares free of lesions."""
 
 
-BUILDERS = {builder.name: builder for builder in (Idrid, Diaretdb1, Synthetic, LesionFree)}
+class Own(FundusBuilder):
+    """A user's own photos and masks."""
+
+    @property
+    def holds_images(self) -> bool:
+        """The files themselves may be huge and name patients, so they are read where they lie."""
+        return self.builder_config.name != Framing().label
+
+
+BUILDERS = {builder.name: builder for builder in (Idrid, Diaretdb1, Synthetic, LesionFree, Own)}

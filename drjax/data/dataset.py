@@ -1,5 +1,6 @@
 """Random access to cached data sets."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Mapping, Sequence
@@ -9,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import UInt8
 
-from drjax.classes import CLASSES
-from drjax.data import lesion_free
+from drjax.classes import CLASSES, is_disc, merged, positions
+from drjax.data import lesion_free, own
 from drjax.data.builders import BUILDERS, Job, Record
-from drjax.data.collection import EncodedPhoto
-from drjax.data.framing import Framing, cut, resize_mask, resize_photo
+from drjax.data.collection import EncodedPhoto, LabelledPhoto
+from drjax.data.frames import frames_of
+from drjax.data.framing import Framing
 from drjax.data.images import HALF_COVERED, Coverage, Planes, Rgb, decode_photo, encode_png
-from drjax.data.retina import NoRetinaError, find_retina
-from drjax.data.views import retina_view
-from drjax.errors import DrjaxError
+from drjax.data.retina import NoRetinaError
+from drjax.errors import Problems
 
 _log = logging.getLogger(__name__)
 _NATIVE = Framing()
@@ -42,40 +43,68 @@ class Frame(NamedTuple):
 
 
 class Cache:
-    """One framing of one data set, in the TFDS data directory."""
+    """One framing of one data set, in the TFDS data directory.
 
-    def __init__(self, name: str, folder: Path, framing: Framing = _NATIVE) -> None:
+    Args:
+        photos: by name, for a cache that holds no images itself.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        framing: Framing = _NATIVE,
+        photos: Mapping[str, LabelledPhoto] | None = None,
+    ) -> None:
         self.name, self.key, self.framing, self._folder = name, folder.name, framing, folder
-        self._builder = BUILDERS[name](folder, framing)
+        self._builder, self._photos = BUILDERS[name](folder, framing), photos or {}
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self._builder.info.metadata.get("classes", CLASSES))
 
     @functools.cached_property
     def records(self) -> list[Record]:
         metadata = self._builder.info.metadata
-        shared: dict[str, Any] = {
-            "source": self.key,
-            "graded": tuple(name in metadata["graded"] for name in CLASSES),
-            "lesion_free": self.name == lesion_free.NAME,
-        }
-        return [Record(**facts, **shared) for facts in metadata["records"]]
+
+        def record(ungraded: Sequence[str] = (), **facts: Any) -> Record:
+            graded = tuple(c in metadata["graded"] and c not in ungraded for c in self.classes)
+            is_healthy = self.name == lesion_free.NAME
+            return Record(**facts, source=self.key, graded=graded, lesion_free=is_healthy)
+
+        return [record(**facts) for facts in metadata["records"]]
 
     def read(self, record: Record) -> Frame:
         example = self._examples[record.split][record.index]
-        image = decode_photo(example["image"].tobytes(), record.name)
-        return Frame(image, example["planes"], soft=self.framing.name == "retina")
+        content = example["image"].tobytes() or self._photos[record.name].content()
+        return Frame(decode_photo(content, record.name), example["planes"], self.framing.is_flat)
 
-    def built(self, jobs: Mapping[str, list[Job]], graded: Sequence[str]) -> "Cache":
+    def built(
+        self, jobs: Mapping[str, list[Job]], problems: Sequence[str] = (), **about: Sequence[str]
+    ) -> "Cache":
+        """`problems` are those already known. `about` gives `classes`, and the `graded` ones."""
         if not self._builder.is_prepared():
             _log.info("Preparing %s, once, in %s", self._builder.info.full_name, self._folder)
-            self._builder.build(jobs, graded)
+            self._builder.build(jobs, problems, **about)
+        if problems:
+            raise Problems(problems)
         return self
 
     def framed(self, framing: Framing) -> "Cache":
+        # The public sets are each from one camera, and the paper frames them as they are.
+        like = framing.typical if self.name == own.NAME else None
+        if not like or all(like.is_like(r.size, r.diameter) for r in self.records):
+            framing = dataclasses.replace(framing, typical=None)
+        if framing == self.framing:
+            return self
         jobs: dict[str, list[Job]] = {}
         for record in self.records:
             frames = functools.partial(self._cut_into_frames, record, framing)
             jobs.setdefault(record.split, []).append(Job(record.name, record.checksum, frames))
-        framed = Cache(self.name, self._folder, framing)
-        return framed.built(jobs, self._builder.info.metadata["graded"])
+        graded = self._builder.info.metadata["graded"]
+        return Cache(self.name, self._folder, framing).built(
+            jobs, graded=graded, classes=self.classes
+        )
 
     @functools.cached_property
     def _examples(self) -> Mapping[str, list[dict[str, np.ndarray]]]:
@@ -83,39 +112,54 @@ class Cache:
 
     def _cut_into_frames(self, record: Record, framing: Framing) -> list[EncodedPhoto]:
         native = self.read(record)
-        if framing.name == "retina":
-            return [_retina_frame(record.name, native, framing.diameter)]
-        size = framing.size(tuple(record.size))
-        images = cut(resize_photo(native.image, size), framing.grid)
-        planes = cut(np.stack([resize_mask(p, size) for p in native.planes()]), framing.grid, 1)
-        return [
-            EncodedPhoto(encode_png(np.asarray(image)), np.asarray(masks))
-            for image, masks in zip(images, planes, strict=True)
+        ungraded = [
+            c for c, is_graded in zip(self.classes, record.graded, strict=True) if not is_graded
         ]
+        try:
+            frames = frames_of(native.image, native.planes(), framing)
+        except NoRetinaError as error:
+            raise NoRetinaError(error.cause, record.name) from error
+        return [EncodedPhoto(encode_png(i), masks, {"ungraded": ungraded}) for i, masks in frames]
 
 
 class Dataset:
-    """The frames of one or several data sets."""
+    """The frames of one or several data sets, with a plane for each of `classes`.
 
-    classes = CLASSES
+    By default those are the classes of all sources. One that a source lacks is ungraded there,
+    except that lesion-free photos are free of every lesion.
+    """
 
-    def __init__(self, caches: Sequence[Cache]) -> None:
+    def __init__(self, caches: Sequence[Cache], classes: Sequence[str] | None = None) -> None:
         self._caches = {cache.key: cache for cache in caches}
         self.name = "+".join(cache.name for cache in caches)
         self.framing = caches[0].framing
-        self.records = [record for cache in caches for record in cache.records]
+        marked = [cache for cache in caches if cache.name != lesion_free.NAME] or caches
+        self.classes = tuple(classes or merged(c for cache in marked for c in cache.classes))
+        self._planes = {cache.key: positions(self.classes, cache.classes) for cache in caches}
+        self.records = [self._aligned(record) for cache in caches for record in cache.records]
 
     def read(self, record: Record) -> Frame:
-        return self._caches[record.source].read(record)
+        frame, planes = self._caches[record.source].read(record), self._planes[record.source]
+        if planes == list(range(len(frame.stored))):
+            return frame
+        blank = np.zeros_like(frame.stored[0])
+        return frame._replace(stored=np.stack(_picked(frame.stored, planes, blank)))
 
     def framed(self, framing: Framing) -> "Dataset":
         """These native photos under another framing, built on first use."""
-        return Dataset([cache.framed(framing) for cache in self._caches.values()])
+        return Dataset([cache.framed(framing) for cache in self._caches.values()], self.classes)
+
+    def with_classes(self, classes: Sequence[str]) -> "Dataset":
+        return Dataset(list(self._caches.values()), classes)
+
+    def _aligned(self, record: Record) -> Record:
+        planes = self._planes[record.source]
+        graded = _picked(record.graded, planes, False)
+        if record.lesion_free:
+            graded = [not is_disc(name) for name in self.classes]
+        pixels = _picked(record.pixels, planes, 0)
+        return dataclasses.replace(record, pixels=pixels, graded=tuple(graded))
 
 
-def _retina_frame(name: str, native: Frame, diameter: float) -> EncodedPhoto:
-    try:
-        view = retina_view(native.image, find_retina(native.image), (diameter,) * 2, flat=True)
-    except NoRetinaError as error:
-        raise DrjaxError(f"No retina was found in {name}: {error}. Remove that photo.") from error
-    return EncodedPhoto(encode_png(view.image), np.stack(list(map(view.coverage, native.planes()))))
+def _picked(values: Any, planes: Sequence[int | None], missing: Any) -> list[Any]:
+    return [missing if plane is None else values[plane] for plane in planes]

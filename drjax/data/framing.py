@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Shaped, UInt8
+from pydantic.dataclasses import dataclass
 
-from drjax.config import FramingName
+from drjax.config import CHECKED, FramingName
 from drjax.ops.resize import resize
 
 Size = tuple[int, int]
@@ -17,20 +19,41 @@ _FRAME = (1024, 2048)
 _RETINA_DIAMETER = 1136
 
 
+@dataclass(config=CHECKED, frozen=True)
+class TypicalPhoto:
+    """The training photos' height and width, and their retina's diameter, in pixels."""
+
+    size: tuple[int, int]
+    diameter: float
+
+    def is_like(self, size: Sequence[int], diameter: float | None) -> bool:
+        is_as_wide = diameter is None or abs(diameter / self.diameter - 1) < 0.1
+        return tuple(size[:2]) == self.size and is_as_wide
+
+
 @dataclasses.dataclass(frozen=True)
 class Framing:
     """`full` keeps the photo's shape, `resized` makes one 1024x2048 frame, `patches` four.
 
     `retina` is the retina alone, at a fixed diameter, with its light evened out.
-    `scale` multiplies those sizes.
+    `scale` multiplies those sizes. The others first redraw a photo that is unlike `typical`.
     """
 
     name: FramingName = "full"
     scale: float = 1.0
+    typical: TypicalPhoto | None = None
 
     @property
     def label(self) -> str:
-        return self.name if self.scale == 1 else f"{self.name}_x{self.scale:g}"
+        label = self.name if self.scale == 1 else f"{self.name}_x{self.scale:g}"
+        if like := self.typical:
+            label += f"_like_{like.size[1]}x{like.size[0]}_{like.diameter:.0f}"
+        return label
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether frames are the retina alone with even light, and masks are each pixel's share."""
+        return self.name == "retina"
 
     @property
     def grid(self) -> int:

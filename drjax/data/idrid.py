@@ -4,8 +4,9 @@ import logging
 from importlib.resources.abc import Traversable
 
 from drjax.classes import CLASSES
-from drjax.data.collection import Collection, LabelledPhoto, PhotoFiles, children, images_by_stem
-from drjax.errors import DrjaxError
+from drjax.data.collection import Collection, LabelledPhoto, PhotoFiles
+from drjax.data.listing import children, images_by_stem
+from drjax.errors import DrjaxError, noting
 
 HOMEPAGE = "https://ieee-dataport.org/open-access/indian-diabetic-retinopathy-image-dataset-idrid"
 
@@ -21,18 +22,20 @@ _log = logging.getLogger(__name__)
 def read(root: Traversable) -> Collection:
     """Pairs photos and masks by name. A class without a mask file is absent from that photo."""
     splits = {}
+    problems: list[str] = []
     for split, folder in _SPLITS.items():
         photos = images_by_stem([root / _PHOTOS / folder])
         masks = images_by_stem(children(root / MARKER / folder))
         if photos and masks:
-            splits[split] = _pair(photos, masks)
-            _check_class_folders(root / MARKER / folder, masks, len(photos))
+            splits[split] = _pair(photos, masks, problems)
+            with noting(problems):
+                _check_class_folders(root / MARKER / folder, masks, len(photos))
     if not splits:
         raise DrjaxError(
             f"{root} has no split with both photos in '{_PHOTOS}' and masks in '{MARKER}'. "
             "Unpack 'A. Segmentation.zip' again, or pass the zip itself."
         )
-    return Collection("idrid", splits)
+    return Collection("idrid", splits, problems=problems)
 
 
 def _check_class_folders(folder: Traversable, masks: dict[str, Traversable], photos: int) -> None:
@@ -45,17 +48,20 @@ def _check_class_folders(folder: Traversable, masks: dict[str, Traversable], pho
         )
 
 
-def _pair(photos: dict[str, Traversable], masks: dict[str, Traversable]) -> list[LabelledPhoto]:
+def _pair(
+    photos: dict[str, Traversable], masks: dict[str, Traversable], problems: list[str]
+) -> list[LabelledPhoto]:
     masks_of: dict[str, dict[str, Traversable]] = {stem: {} for stem in photos}
     for name, file in masks.items():
         stem, _, class_name = name.rpartition("_")
         if class_name not in CLASSES:
-            raise DrjaxError(
+            problems.append(
                 f"{file} must end in one of _{', _'.join(CLASSES)}. Rename or remove it."
             )
-        if stem not in photos:
-            raise DrjaxError(f"{file} has no photo named {stem}. Add the photo or remove the mask.")
-        masks_of[stem][class_name] = file
+        elif stem not in photos:
+            problems.append(f"{file} has no photo named {stem}. Add the photo or remove the mask.")
+        else:
+            masks_of[stem][class_name] = file
     for stem in (stem for stem in photos if not masks_of[stem]):
         _log.warning(
             "%s has no mask, not even of its disc, so all of it is background.", photos[stem]

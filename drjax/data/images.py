@@ -1,13 +1,14 @@
-"""Decodes photos, masks and predictions."""
+"""Decodes photos, as a viewer shows them."""
 
-import functools
 import io
+import math
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Bool, UInt, UInt8
+from jaxtyping import Bool, UInt8
 from PIL import ExifTags, Image
 
+from drjax.data import dicom
 from drjax.errors import DrjaxError
 
 Rgb = UInt8[np.ndarray, "height width 3"]
@@ -15,9 +16,12 @@ Planes = Bool[np.ndarray, "classes height width"]
 # How much of each pixel a mask covers, from 0 to 255.
 Coverage = UInt8[np.ndarray, "classes height width"]
 HALF_COVERED = 128
-Levels = UInt[np.ndarray, "height width"]
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".dcm", ".dicom")
+MOST_PIXELS = 200_000_000
+# Pillow refuses twice its own limit and warns below that. Ours takes its place.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 # By EXIF orientation. Pillow's `exif_transpose` rewrites the other tags, and fails on odd ones.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -31,7 +35,17 @@ _TURNS = {
 
 
 def decode_photo(content: bytes, name: str) -> Rgb:
-    return _colours(_open(content, name))
+    if dicom.is_dicom(content):
+        return dicom.decode(content, name, MOST_PIXELS)
+    return _colours(open_image(content, name))
+
+
+def pixel_count(content: bytes) -> int:
+    """From the header alone. A DICOM's is a guess, and a damaged file's is 0."""
+    try:
+        return math.prod(Image.open(io.BytesIO(content)).size)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return len(content) // 3 if dicom.is_dicom(content) else 0
 
 
 def as_photo(image: Image.Image | np.ndarray) -> Rgb:
@@ -50,52 +64,29 @@ def as_photo(image: Image.Image | np.ndarray) -> Rgb:
     return np.ascontiguousarray(pixels[..., :3])
 
 
-def decode_mask(content: bytes, name: str) -> Bool[np.ndarray, "height width"]:
-    """The pixels over half the file's highest level, whatever its mode and colour.
-
-    Half is where an anti-aliased or JPEG edge lies, and is far above JPEG's specks.
-    """
-    levels = _levels(_open(content, name))
-    mask = levels > levels.max() // 2
-    if mask.all():
-        raise DrjaxError(f"{name} marks the whole frame. A mask's background must be black.")
-    return mask
-
-
-def decode_levels(content: bytes, name: str) -> Levels:
-    """A prediction's 8-bit or 16-bit grey levels."""
-    image = _open(content, name)
-    levels = _levels(image)
-    if not np.issubdtype(levels.dtype, np.unsignedinteger):
-        raise DrjaxError(f"{name} has pixels of mode {image.mode}. Save it as 8-bit or 16-bit.")
-    # IDRiD's own masks are red by palette.
-    if image.mode == "P" and not _has_grey_palette(image) and not has_shades(levels):
-        return (levels > 0).astype(np.uint8) * 255
-    return levels
-
-
-def has_shades(levels: Levels) -> bool:
-    """Whether any pixel lies between black and the highest level."""
-    return bool(((levels > 0) & (levels < levels.max())).any())
-
-
 def encode_png(image: Rgb) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(image).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
 
-def _open(content: bytes, name: str) -> Image.Image:
+def open_image(content: bytes, name: str) -> Image.Image:
     return _upright(lambda: Image.open(io.BytesIO(content)), name)
 
 
-def _upright(open_image: Callable[[], Image.Image], name: str) -> Image.Image:
+def _upright(opener: Callable[[], Image.Image], name: str) -> Image.Image:
     """The image, turned as a viewer shows it."""
     try:
-        image = open_image()
+        image = opener()
+        if image.width * image.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
         image.load()
         turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise DrjaxError(
+            f"{name} is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels. Save it smaller."
+        ) from error
+    except (OSError, SyntaxError, ValueError) as error:
         cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
         raise DrjaxError(f"Can't read {name}: {cause}. Replace or remove that file.") from error
     if turn is None:
@@ -110,18 +101,3 @@ def _colours(image: Image.Image) -> Rgb:
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def _has_grey_palette(image: Image.Image) -> bool:
-    return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
-
-
-def _levels(image: Image.Image) -> np.ndarray:
-    """One value a pixel: the strongest colour channel, where the pixel is not transparent."""
-    # JPEG keeps only brightness at full resolution.
-    if image.mode in ("1", "P") or image.format == "JPEG":
-        image = image.convert("L")
-    bands = dict(zip(image.getbands(), map(np.asarray, image.split()), strict=True))
-    alpha = bands.pop("A", None)
-    levels = functools.reduce(np.maximum, bands.values())
-    return levels if alpha is None else np.minimum(levels, alpha)

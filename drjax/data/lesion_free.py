@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from importlib.resources.abc import Traversable
 
 from drjax.classes import CLASSES, lesion_classes
-from drjax.data.collection import Collection, LabelledPhoto, PhotoFiles, children, images_by_stem
+from drjax.data.collection import Collection, LabelledPhoto, PhotoFiles
+from drjax.data.listing import children, images_by_stem
 from drjax.errors import DrjaxError
 
 NAME = "lesion_free"

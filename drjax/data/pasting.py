@@ -70,7 +70,7 @@ def paste(
 
 def _turned(cutout: Cutout, rng: np.random.Generator) -> Cutout:
     """Without resampling small lesions, whose sharpness is much of what marks them."""
-    turns, mirror = rng.integers(4), rng.choice([-1, 1])
+    turns, mirror = int(rng.integers(4)), rng.choice([-1, 1])
     return Cutout(*(np.rot90(part, turns)[::mirror] for part in cutout))
 
 

@@ -7,20 +7,27 @@ from typing import Any
 import grain
 import numpy as np
 
+from drjax import hosts
 from drjax.data.images import Planes
 from drjax.data.sampling import Example, Mistakes, Sampler
 
 # NumPy arrays on the host, and JAX arrays inside a step.
 Batch = dict[str, Any]
+Targets = Callable[[Sequence[Planes]], Batch]
 
 # Threads, not processes, so nothing else claims the GPU. Grain's default of 500 buffered
 # elements would be gigabytes of frames.
 _READ_OPTIONS = grain.ReadOptions(num_threads=2, prefetch_buffer_size=3)
 
 
+def collate(examples: Sequence[Example], targets: Targets) -> Batch:
+    images, planes, graded = zip(*examples, strict=True)
+    return {"images": np.stack(images), "graded": np.array(graded), **targets(planes)}
+
+
 def batches(
     sampler: Sampler,
-    targets: Callable[[Sequence[Planes]], Batch],
+    targets: Targets,
     *,
     size: int,
     seed: int,
@@ -30,13 +37,14 @@ def batches(
     """Batches of `images`, `graded` and whatever `targets` makes of the masks.
 
     An example depends only on the seed and its position in the stream, so a run resumes exactly,
-    with any batch size, by asking for the remaining `examples`.
+    with any batch size, by asking for the remaining `examples`. Of each batch of `size`, a process
+    makes only its own part.
     """
-
-    def collate(examples: Sequence[Example]) -> Batch:
-        images, planes, graded = zip(*examples, strict=True)
-        return {"images": np.stack(images), "graded": np.array(graded), **targets(planes)}
 
     frames = grain.MapDataset.source(sampler.epoch).seed(seed).shuffle().repeat()
     drawn = frames.random_map(functools.partial(sampler.draw, mistakes=mistakes))[examples]
-    return iter(drawn.batch(size, batch_fn=collate).to_iter_dataset(_READ_OPTIONS))
+    ours = hosts.share(range(size))
+    positions = grain.MapDataset.range(len(drawn) // size * len(ours))
+    part = positions.map(lambda k: drawn[k // len(ours) * size + ours[k % len(ours)]])
+    stacked = part.batch(len(ours), batch_fn=functools.partial(collate, targets=targets))
+    return iter(stacked.to_iter_dataset(_READ_OPTIONS))

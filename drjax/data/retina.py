@@ -17,6 +17,7 @@ FLAT_COLOUR = (124, 116, 104)
 _THUMBNAIL = 600
 _LEAST_DIAMETER = 96
 _LEAST_RIM_POINTS = 100
+_LEAST_BRIGHTNESS = 16
 _LEAST_KEPT = 0.96
 # Of the retina's brightness. The rim is sharp, so it is an edge at each of them.
 _LIT_SHARES = (0.08, 0.16, 0.3)
@@ -25,6 +26,10 @@ _LIGHT_CELL = 8
 
 class NoRetinaError(DrjaxError):
     """The picture is not a colour fundus photo. The message says what it is instead."""
+
+    def __init__(self, cause: str, name: str = "") -> None:
+        self.cause = cause
+        super().__init__(f"No retina was found{name and f' in {name}'}: {cause}.")
 
 
 class Retina(NamedTuple):
@@ -64,6 +69,8 @@ def find_retina(photo: Rgb) -> Retina:
     edges = [_largest_edge(contrast > max(7, share * bright)) for share in _LIT_SHARES]
     if not len(edges[0]):
         raise NoRetinaError("the frame is blank")
+    if contrast.max() <= _LEAST_BRIGHTNESS:
+        raise NoRetinaError("the picture is almost black, as 12 bits in a 16-bit file would be")
     hull = cv2.convexHull(edges[0])
     # From the centres of the thumbnail's pixels to their corners in the photo.
     corners = (hull + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])).reshape(-1, 2) * step

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import cv2
@@ -12,14 +11,14 @@ from jaxtyping import Int
 from drjax.classes import lesion_classes
 from drjax.config import DataConfig
 from drjax.data.builders import Record
-from drjax.data.dataset import Dataset, Frame
+from drjax.data.dataset import Dataset
+from drjax.data.frame_store import FrameStore
 from drjax.data.images import Coverage, Planes, Rgb
 from drjax.data.pasting import Cutout, cut_out, paste
 from drjax.data.retina import FLAT_COLOUR
 from drjax.errors import DrjaxError
+from drjax.parallel import in_threads
 
-# Decoded frames are kept up to this size, which holds IDRiD's training photos at native size.
-_CACHE_BYTES = 2_500_000_000
 _POSITIONS_KEPT = 4096
 
 # Rows of (frame, row, column), where a model saw lesions on lesion-free frames.
@@ -45,7 +44,7 @@ class Sampler:
     def __init__(
         self, dataset: Dataset, records: Sequence[Record], config: DataConfig, *, soft: bool = False
     ) -> None:
-        self.records, self._dataset, self._config, self._soft = records, dataset, config, soft
+        self.records, self._config, self._soft = records, config, soft
         self.size = _example_size(records, config.crop)
         self.lesion_free = [index for index, record in enumerate(records) if record.lesion_free]
         marked = [index for index, record in enumerate(records) if not record.lesion_free]
@@ -53,19 +52,18 @@ class Sampler:
         self.epoch = marked if marked and config.crop else list(range(len(records)))
         pixels = np.array([record.pixels for record in records])
         self._frames_by_class = {c: np.flatnonzero(p) for c, p in enumerate(pixels.T) if p.any()}
-        self._is_flat = dataset.framing.name == "retina"
-        largest = max((8 if self._is_flat else 4) * int(np.prod(r.size)) for r in records)
-        self.frame = functools.lru_cache(_CACHE_BYTES // largest)(self._read)
+        self._is_flat = dataset.framing.is_flat
+        self.frame = FrameStore(lambda index: dataset.read(records[index]))
         self._positions = functools.lru_cache(4096)(self._find_positions)
         self._cutouts = functools.lru_cache(4096)(self._cut_out)
         lesions = lesion_classes(dataset.classes)
         self._donor_planes = [c for c in self._frames_by_class if dataset.classes[c] in lesions]
 
     def preload(self) -> None:
-        """Decodes the frames that fit in the cache, so the first steps run at the usual pace."""
-        room = self.frame.cache_info().maxsize or 0
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(self.frame, range(min(room, len(self.records)))))
+        """Decodes the frames that there is room for, so the first steps run at the usual pace."""
+        for _ in in_threads(self.frame, range(len(self.records)), threads=2):
+            if self.frame.is_full:
+                break
 
     def pixel_counts(self) -> Int[np.ndarray, "frames 1+classes"]:
         """Each frame's pixels of background and of each class."""
@@ -97,7 +95,9 @@ class Sampler:
         for _ in range(rng.poisson(self._config.pasted)):
             plane = int(rng.choice(self._donor_planes))
             if cutouts := self._cutouts(int(rng.choice(self._frames_by_class[plane])), plane):
-                paste(cutouts[rng.integers(len(cutouts))], example.image, example.masks, within, rng)
+                paste(
+                    cutouts[rng.integers(len(cutouts))], example.image, example.masks, within, rng
+                )
 
     def _cut_out(self, index: int, plane: int) -> list[Cutout]:
         frame = self.frame(index)
@@ -114,9 +114,6 @@ class Sampler:
         edges = top, bottom, left, right
         image = cv2.copyMakeBorder(frame.image[window], *edges, cv2.BORDER_CONSTANT, value=blank)
         return Example(image, np.pad(masks, ((0, 0), edges[:2], edges[2:])), record.graded)
-
-    def _read(self, index: int) -> Frame:
-        return self._dataset.read(self.records[index])
 
     def _find_positions(self, index: int, plane: int) -> Int[np.ndarray, "pixels 2"]:
         mask = self.frame(index).planes()[plane]

@@ -1,11 +1,12 @@
-"""Finds a data set in a folder or zip. A zip is read in place, never unpacked."""
+"""Finds a data set in a folder, a zip or a manifest. A zip is read in place, never unpacked."""
 
 import zipfile
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-from drjax.data import diaretdb1, idrid
-from drjax.data.collection import Collection, children
+from drjax.data import diaretdb1, idrid, own
+from drjax.data.collection import Collection
+from drjax.data.listing import check_zip, children
 from drjax.errors import DrjaxError
 
 GET_IDRID = (
@@ -17,21 +18,27 @@ _DEPTH = 4
 
 
 def find_collection(path: Path) -> Collection | None:
-    """The data set nearest below `path`. An unpacked one is preferred to a zip."""
-    if path.is_file():
-        return _search(_open_zip(path))[0]
-    collection, archives = _search(path)
-    if collection is not None:
+    """An unpacked public set below `path`, else a set of the user, else a zipped public one."""
+    if path.suffix.lower() == ".csv" and path.is_file():
+        return own.read_manifest(path.parent, path)
+    top = open_folder(path)
+    collection, archives = _search(top)
+    if collection := collection or own.find(top):
         return collection
     found = {archive: _search(_open_zip(archive))[0] for archive in archives}
     found = {archive: collection for archive, collection in found.items() if collection}
     _refuse_several(list(found))
+    for archive in found:
+        check_zip(_open_zip(archive))
     return next(iter(found.values()), None)
 
 
 def open_folder(path: Path) -> Traversable:
     """A folder, or the top of a zip."""
-    return _open_zip(path) if path.is_file() else path
+    if not path.is_file():
+        return path
+    check_zip(top := _open_zip(path))
+    return top
 
 
 def _search(top: Traversable) -> tuple[Collection | None, list[Path]]:
@@ -58,9 +65,11 @@ def _refuse_several(places: list[Traversable]) -> None:
         raise DrjaxError(f"Both {places[0]} and {places[1]} hold a data set. Give one to --data.")
 
 
-def _open_zip(path: Path) -> Traversable:
+def _open_zip(path: Path) -> zipfile.Path:
     try:
         archive = zipfile.ZipFile(path)
     except zipfile.BadZipFile as error:
-        raise DrjaxError(f"{path} is not a zip, or only part of one.\n{GET_IDRID}") from error
+        raise DrjaxError(
+            f"{path} is neither a CSV file nor a zip, or only part of one.\n{GET_IDRID}"
+        ) from error
     return zipfile.Path(archive)

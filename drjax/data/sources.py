@@ -10,8 +10,9 @@ from drjax.data.builders import Idrid, Job
 from drjax.data.collection import Collection, LabelledPhoto, fingerprint
 from drjax.data.dataset import Cache, Dataset
 from drjax.data.framing import Framing
+from drjax.data.groups import leaks
 from drjax.data.search import GET_IDRID, find_collection, open_folder
-from drjax.errors import DrjaxError
+from drjax.errors import DrjaxError, Problems
 
 Sources = str | Path | Sequence[str | Path] | None
 
@@ -20,27 +21,48 @@ def open_dataset(sources: Sources = None, healthy: LesionFreeConfig | None = Non
     """The native photos of one or several data sets, each cached on first use.
 
     Args:
-        sources: each a zip, a folder, or "synthetic". Without any: `DRJAX_DATA`, then an IDRiD
-            that is in the manual folder of the TFDS data directory or already prepared there.
+        sources: each a zip, a folder, a manifest or "synthetic". Without any: `DRJAX_DATA`, then an
+            IDRiD in the manual folder of the TFDS data directory or already prepared there.
         healthy: whether a source without masks is a set of lesion-free photos.
     """
+    collections = find_collections(sources, healthy)
+    dataset = combine(list(map(cache_of, collections)) or [_prepared_idrid()])
+    if problems := leaks(dataset.records):
+        raise Problems(problems)
+    return dataset
+
+
+def find_collections(sources: Sources, healthy: LesionFreeConfig | None) -> list[Collection]:
+    """As `open_dataset` finds them. With none, only a prepared IDRiD is left."""
     sources = sources or os.environ.get("DRJAX_DATA")
     if not sources:
-        return Dataset([_known_idrid()])
+        manual = _tfds_directory() / "downloads/manual"
+        collection = find_collection(manual) if manual.is_dir() else None
+        return [collection] if collection and collection.name == Idrid.name else []
     listed = [sources] if isinstance(sources, str | Path) else sources
-    caches = [_cache(_find(source, healthy or LesionFreeConfig())) for source in listed]
-    # In a fixed order, so that the order of the flags changes no run.
-    dataset = Dataset(sorted(caches, key=lambda cache: (cache.name == lesion_free.NAME, cache.key)))
-    first_seen = {record.digest: record for record in reversed(dataset.records)}
-    for record in dataset.records:
-        if (other := first_seen[record.digest]).source != record.source:
-            raise DrjaxError(
-                f"{record.name} and {other.name}, from two --data sources, are the same photo. "
-                "Remove one."
-            )
+    return [_find(source, healthy or LesionFreeConfig()) for source in listed]
+
+
+def cache_of(collection: Collection, directory: Path | None = None) -> Cache:
+    """Builds it on first use, by default in the TFDS data directory."""
+
+    def job(photo: LabelledPhoto) -> Job:
+        return Job(photo.name, photo.checksum(), lambda: [photo.read()])
+
+    jobs = {split: list(map(job, photos)) for split, photos in collection.splits.items()}
+    # Keyed on content, so a corrected mask is picked up and a moved folder is not cached again.
+    key = fingerprint(f"{split}/{j.name}:{j.checksum}" for split in jobs for j in jobs[split])
+    photos = {photo.name: photo for photos in collection.splits.values() for photo in photos}
+    cache = Cache(collection.name, (directory or _tfds_directory() / "drjax") / key, photos=photos)
+    about = {"graded": collection.graded, "classes": collection.classes}
+    return cache.built(jobs, collection.problems, **about)
+
+
+def combine(caches: Sequence[Cache]) -> Dataset:
     if len({cache.key for cache in caches}) < len(caches):
         raise DrjaxError("Two --data sources hold the same data set. Give it once.")
-    return dataset
+    # In a fixed order, so that the order of the flags changes no run.
+    return Dataset(sorted(caches, key=lambda cache: (cache.name == lesion_free.NAME, cache.key)))
 
 
 def _find(source: str | Path, healthy: LesionFreeConfig) -> Collection:
@@ -54,8 +76,9 @@ def _find(source: str | Path, healthy: LesionFreeConfig) -> Collection:
         collection = lesion_free.read(open_folder(path), healthy.photos)
     if collection is None:
         raise DrjaxError(
-            f"{path} holds neither IDRiD's segmentation set nor DIARETDB1. For a plain folder of "
-            f"healthy eyes, add --config.data.lesion_free.enabled=true.\n{GET_IDRID}"
+            f"{path} holds neither IDRiD, DIARETDB1 nor images/ with masks/ (docs/own_data.md). "
+            "For a plain folder of healthy eyes, add --config.data.lesion_free.enabled=true.\n"
+            f"{GET_IDRID}"
         )
     return collection
 
@@ -64,21 +87,7 @@ def _tfds_directory() -> Path:
     return Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
 
 
-def _cache(collection: Collection) -> Cache:
-    def job(photo: LabelledPhoto) -> Job:
-        return Job(photo.name, photo.checksum(), lambda: [photo.read()])
-
-    jobs = {split: list(map(job, photos)) for split, photos in collection.splits.items()}
-    # Keyed on content, so a corrected mask is picked up and a moved folder is not cached again.
-    key = fingerprint(f"{split}/{j.name}:{j.checksum}" for split in jobs for j in jobs[split])
-    return Cache(collection.name, _tfds_directory() / "drjax" / key).built(jobs, collection.graded)
-
-
-def _known_idrid() -> Cache:
-    manual = _tfds_directory() / "downloads/manual"
-    collection = find_collection(manual) if manual.is_dir() else None
-    if collection is not None and collection.name == Idrid.name:
-        return _cache(collection)
+def _prepared_idrid() -> Cache:
     pattern = f"drjax/*/{Idrid.name}/{Framing().label}/{Idrid.VERSION}"
     prepared = [path.parents[2] for path in sorted(_tfds_directory().glob(pattern))]
     if not prepared:

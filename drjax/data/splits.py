@@ -1,4 +1,4 @@
-"""Divides photos into training, validation and test."""
+"""Divides photos into training, validation and test. Patients and copies stay together."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,61 +7,91 @@ import numpy as np
 
 from drjax.config import SplitConfig
 from drjax.data.builders import Record
+from drjax.data.collection import UNSPLIT, fingerprint
+from drjax.data.groups import groups
 from drjax.errors import DrjaxError, unknown
 
 SPLITS = ("train", "validation", "test", "all")
 _PAPER_TRAINING_SHARE = 55 / 81
 
+Groups = list[list[Record]]
+
 
 def select(records: Sequence[Record], split: str, config: SplitConfig) -> list[Record]:
-    """The photos of one of `SPLITS`, by source and name. Only "validation" may come back empty.
-
-    Each source is divided on its own, so adding one moves no photo of another.
-    """
+    """The photos of one of `SPLITS`, by source and name. Only "validation" may come back empty."""
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
-    chosen = []
-    for _, of_source in itertools.groupby(records, lambda record: record.source):
-        chosen += sorted(_divide(list(of_source), config)[split], key=lambda record: record.name)
+    chosen = divide(records, config)[split]
     if not chosen and split == "test" and all(record.lesion_free for record in records):
         raise DrjaxError("Lesion-free photos have no test split. Add --split=all.")
     if not chosen and split != "validation":
         raise DrjaxError(
             f"The data set has no {split} photos. Check that both that split's photo folder and "
-            "its mask folder are there."
+            "its mask folder are there. `evaluate --split=all` scores every photo."
         )
     return chosen
 
 
-def _divide(records: list[Record], config: SplitConfig) -> dict[str, list[Record]]:
-    rng, lesion_free = np.random.default_rng(config.seed), records[0].lesion_free
-    pool = [record for record in records if record.split == "train"]
-    if config.scheme == "paper" and not lesion_free:
-        if len(pool) in (0, len(records)):
+def divide(records: Sequence[Record], config: SplitConfig) -> dict[str, list[Record]]:
+    """Each source is divided on its own, so adding one moves no photo of another."""
+    if config.fold is not None and config.fold >= (config.folds or 0):
+        raise DrjaxError("data.split.fold counts from 0, and must be under data.split.folds.")
+    splits: dict[str, list[Record]] = {split: [] for split in SPLITS}
+    for _, of_source in itertools.groupby(records, lambda record: record.source):
+        for split, members in _divide(groups(list(of_source)), config).items():
+            splits[split] += sorted(itertools.chain(*members), key=lambda record: record.name)
+    return splits
+
+
+def _divide(every: Groups, config: SplitConfig) -> dict[str, Groups]:
+    rng, first = np.random.default_rng(config.seed), every[0][0]
+    pool = [group for group in every if group[0].split != "test"]
+    if first.split == UNSPLIT:
+        pool = _without_drawn_test(every, config)
+    elif config.scheme == "paper" and not first.lesion_free:
+        if len(pool) in (0, len(every)):
             raise DrjaxError(
                 "The paper's split is drawn from all photos, so it needs both folders."
             )
-        count = round(_PAPER_TRAINING_SHARE * len(records))
-        pool = [records[index] for index in rng.permutation(len(records))[:count]]
-    share = config.lesion_free_validation if lesion_free else config.validation
-    validation = _stratified_sample(pool, share, rng)
-    return {
-        "train": [record for record in pool if record not in validation],
-        "validation": validation,
-        "test": [record for record in records if record not in pool],
-        "all": records,
-    }
+        count = round(_PAPER_TRAINING_SHARE * len(every))
+        pool = [every[index] for index in rng.permutation(len(every))[:count]]
+    validation = [group for group in pool if group[0].split == "validation"]
+    if config.folds:
+        if len(pool) < config.folds:
+            raise DrjaxError(
+                f"{config.folds} folds need as many patients, and there are {len(pool)}. "
+                "Lower --config.data.split.folds."
+            )
+        validation = _stratified(pool, rng)[config.fold or 0 :: config.folds]
+    elif not validation:
+        share = config.lesion_free_validation if first.lesion_free else config.validation
+        count = min(max(round(share * len(pool)), share > 0), len(pool) - 1)
+        order = _stratified(pool, rng) if count > 0 else []
+        validation = [order[int((pick + 0.5) * len(pool) / count)] for pick in range(count)]
+    train, test = _without(pool, validation), _without(every, pool)
+    return {"train": train, "validation": validation, "test": test, "all": every}
 
 
-def _stratified_sample(pool: list[Record], share: float, rng: np.random.Generator) -> list[Record]:
-    """Evenly spaced picks from the photos ordered by the classes they hold, rarest first.
+def _without(these: Groups, those: Groups) -> Groups:
+    taken = set(map(id, those))
+    return [group for group in these if id(group) not in taken]
 
-    So each side gets its share of the photos with soft exudates.
+
+def _without_drawn_test(every: Groups, config: SplitConfig) -> Groups:
+    """Drawn by name alone, so that new photos and corrected masks move as few as possible."""
+    count = min(max(round(config.test * len(every)), config.test > 0), len(every) - 1)
+
+    def lot(group: list[Record]) -> str:
+        return fingerprint([str(config.seed), group[0].patient or group[0].name])
+
+    return _without(every, sorted(every, key=lot)[:count])
+
+
+def _stratified(pool: Groups, rng: np.random.Generator) -> Groups:
+    """Ordered by the classes they hold, rarest first.
+
+    Evenly spaced picks then give each side its share of the photos with soft exudates.
     """
-    count = min(max(round(share * len(pool)), share > 0), len(pool) - 1)
-    if count <= 0:
-        return []
-    holds = np.array([record.pixels for record in pool]) > 0
+    holds = np.array([np.sum([record.pixels for record in group], 0) for group in pool]) > 0
     commonest_first = np.argsort(-holds.sum(axis=0), kind="stable")
-    order = np.lexsort([rng.random(len(pool)), *holds.T[commonest_first]])
-    return [pool[order[int((pick + 0.5) * len(pool) / count)]] for pick in range(count)]
+    return [pool[i] for i in np.lexsort([rng.random(len(pool)), *holds.T[commonest_first]])]

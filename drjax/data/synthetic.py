@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from drjax.classes import CLASSES
-from drjax.data.collection import Collection, EncodedPhoto
+from drjax.data.collection import Collection, EncodedPhoto, facts_of
 from drjax.data.images import Planes, Rgb, encode_png
 
 SIZE = (256, 320)
@@ -108,9 +108,12 @@ class _Drawing:
     def checksum(self) -> str:
         return f"{_VERSION}:{self.seed}"
 
+    def content(self) -> bytes:
+        return self.read().content
+
     def read(self) -> EncodedPhoto:
         image, planes = draw(self.seed)
-        return EncodedPhoto(encode_png(image), planes)
+        return EncodedPhoto(encode_png(image), planes, facts_of(image))
 
 
 def collection() -> Collection:

@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-from drjax.data.framing import Size
+from drjax.data.framing import Size, TypicalPhoto
 from drjax.data.images import Rgb
 from drjax.data.retina import FLAT_COLOUR, Retina, Window, flatten_light
 
-_LIGHT_SIGMA = 1 / 24  # Of the retina's diameter.
+LIGHT_SIGMA = 1 / 24  # Of the retina's diameter.
 _SIZE_STEPS = 6
 
 
@@ -60,11 +60,25 @@ def retina_view(photo: Rgb, retina: Retina, diameters: tuple[float, float], *, f
     image = _resize(part, size)
     inside = retina.mask(size) if flat else None
     if inside is not None:
-        image = flatten_light(image, inside, _LIGHT_SIGMA * diameters[0])
-    steps = 32 * np.ceil(np.divide(diameters, 32 * _SIZE_STEPS))
-    padded = (steps * np.ceil(size / steps)).astype(int)
-    image = _pad(image, tuple(padded), FLAT_COLOUR if flat else (0, 0, 0))
+        image = flatten_light(image, inside, LIGHT_SIGMA * diameters[0])
+    image = _pad(image, padded_size(size, diameters), FLAT_COLOUR if flat else (0, 0, 0))
     return View(image, size, retina.window, (photo.shape[0], photo.shape[1]), inside)
+
+
+def padded_size(size: tuple[float, float], diameters: tuple[float, float]) -> Size:
+    steps = 32 * np.ceil(np.divide(diameters, 32 * _SIZE_STEPS))
+    rows, columns = steps * np.ceil(size / steps)
+    return int(rows), int(columns)
+
+
+def redrawn(x: np.ndarray, retina: Retina, typical: TypicalPhoto) -> np.ndarray:
+    """A photo or a plane of it as the typical camera would show it: as large, and centred."""
+    part = x[retina.window]
+    rows, columns = np.multiply(part.shape[:2], typical.diameter / retina.diameter).round()
+    part = _resize(part, (int(rows), int(columns)))
+    top, left = np.subtract(typical.size, part.shape[:2]) // 2
+    shift = np.array([[1, 0, left], [0, 1, top]], float)
+    return cv2.warpAffine(part, shift, typical.size[::-1], flags=cv2.INTER_NEAREST)
 
 
 def _resize(x: np.ndarray, size: Size) -> np.ndarray:

@@ -2,35 +2,46 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from drjax import hosts
+from drjax.classes import positions
 from drjax.config import Config, SplitConfig
-from drjax.console import tracked
 from drjax.data import lesion_free
 from drjax.data.builders import Record
-from drjax.data.images import Rgb
+from drjax.data.collection import UNSPLIT
+from drjax.data.dataset import Dataset
 from drjax.data.sources import Sources, open_dataset
 from drjax.data.splits import select
 from drjax.errors import DrjaxError
+from drjax.evaluation import seen
 from drjax.evaluation.prediction_files import PredictionFiles
-from drjax.evaluation.scoring import Predict, score_photos
-from drjax.files import write_json
-from drjax.inference.prediction import Prediction
+from drjax.evaluation.scoring import Predict, false_lesions, score_photos
+from drjax.evaluation.stored import write_results
+from drjax.inference.bundle import Provenance
+from drjax.inference.ensemble import Ensemble, open_models
+from drjax.inference.locating import Models
 from drjax.inference.predictor import Predictor
-from drjax.reports.pictures import save_picture
-from drjax.reports.tables import write_csv
+from drjax.results import EVALUATE
 
 _log = logging.getLogger(__name__)
+
+
+class _Subject(NamedTuple):
+    records: list[Record]
+    predict: Predict
+    about: dict[str, Any]  # For metrics.json.
 
 
 def evaluate(
     data: Sources = None,
     *,
-    model: str | Path | None = None,
+    model: Models = None,
     predictions: str | Path | None = None,
     split: str = "test",
+    division: SplitConfig | None = None,
     crf: bool | None = None,
     tta: bool = False,
     min_overlap: float = 0.0,
@@ -41,14 +52,15 @@ def evaluate(
 
     Args:
         data: as for `open_dataset`.
-        model: a bundle or a finished run, by default the shipped one. Its own splits are used.
+        model: as for `drjax.load`.
         predictions: instead of a model, a folder of `<stem>_<CLASS>.png` files.
         split: "test", "validation", "train" or "all".
+        division: how the splits are drawn; by default as in the model's training.
         crf: whether the dense CRF follows the network; None does as the model's recipe says.
         tta: whether to average the logits over four flips.
         min_overlap: the share of a lesion that must be covered to find it; 0 is any overlap.
         config: gives a network of your own, CRF settings, or the splits for `predictions`.
-        out: a folder for metrics.json, per_image.csv and example.png.
+        out: a folder for metrics.json, per_image.csv and report.html.
     """
     if model is not None and predictions is not None:
         raise DrjaxError("Give one of --model=RUN_OR_BUNDLE and --predictions=FOLDER.")
@@ -57,57 +69,110 @@ def evaluate(
     if not 0 <= min_overlap <= 1:
         raise DrjaxError(f"--min_overlap is a share from 0 to 1, not {min_overlap}.")
     config = config or Config()
-    predictor = None if predictions else Predictor.open(model, crf=crf, tta=tta, config=config)
+    predictor = None if predictions else open_models(model, crf=crf, tta=tta, config=config)
+    if out is not None:
+        EVALUATE.check(Path(out))
     dataset = open_dataset(data or config.data.source, config.data.lesion_free)
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
-
-    predict: Predict
-    about: dict[str, Any] = {"dataset": dataset.name, "split": split}
     if predictor is None:
-        records = select(dataset.records, split, config.data.split)
-        names = [record.name for record in records]
-        predict = PredictionFiles(Path(str(predictions)), dataset.classes, names)
+        records = select(dataset.records, split, division or config.data.split)
+        files = PredictionFiles(Path(str(predictions)), dataset.classes, [r.name for r in records])
+        subject = _Subject(records, lambda record, image: files(record.name, image), {})
     else:
-        training = predictor.card.training
-        is_own = set(dataset.name.split("+")) <= {*training.dataset.split("+"), lesion_free.NAME}
-        division = training.split if is_own else SplitConfig()
-        records = select(dataset.records, split, division)
-        about |= {
-            "network": predictor.card.model.network,
-            "step": training.chosen_step,
-            "crf": predictor.crf and dataclasses.asdict(predictor.crf),
-            "tta": tta,
-            "trained_on": _seen(records, training.training_photos, "trained"),
-            "validated_on": _seen(records, training.validation_photos, "validated"),
-        }
+        dataset = _with_classes_of(predictor, dataset)
+        subject = _of_model(predictor, dataset, split, division)
+    _explain_split(dataset, subject.records, split)
 
-        def predict(name: str, image: Rgb) -> Prediction:
-            return predictor(image)
-
-    if split == "test" and any(record.lesion_free for record in dataset.records):
-        _log.warning(
-            "Lesion-free photos have no test split. Score them with --split=validation or all."
-        )
-    progress = tracked(records, "Scoring", len(records))
-    scores = score_photos(dataset, progress, predict, min_overlap=min_overlap)
-    metrics = about | scores.metrics
+    scores = score_photos(dataset, subject.records, subject.predict, min_overlap=min_overlap)
+    metrics = {"dataset": dataset.name, "split": split, **subject.about, **scores.metrics}
+    pairs = zip(subject.records, scores.pixels.rows(), strict=True)
+    if healthy := [row for record, row in pairs if record.lesion_free]:
+        metrics["lesion_free"] = false_lesions(healthy, dataset.classes)
     if predictor is None and all(c["precision"] is None for c in metrics["classes"].values()):
         _log.warning(
             "No pixel of any prediction is over half. Masks should be 0 and 1, or 0 and 255."
         )
-    if out is not None:
-        write_csv(scores.rows, Path(out, "per_image.csv"))
-        save_picture(scores.example, Path(out, "example.png"))
-        write_json(Path(out, "metrics.json"), metrics)
+    if out is not None and hosts.is_main():
+        write_results(Path(out), metrics, scores, subject.records)
+    hosts.wait()
     return metrics
 
 
-def _seen(records: Sequence[Record], digests: Sequence[str], use: str) -> list[str]:
-    seen = [record.name for record in records if record.digest in digests]
-    if seen:
+def _with_classes_of(predictor: Predictor | Ensemble, dataset: Dataset) -> Dataset:
+    classes = predictor.card.classes
+    found = positions(dataset.classes, classes)
+    lacking = [name for name, at in zip(dataset.classes, found, strict=True) if at is None]
+    if all(record.lesion_free for record in dataset.records):
+        return dataset.with_classes(classes)
+    if len(lacking) == len(dataset.classes):
+        raise DrjaxError(
+            f"The model marks {', '.join(classes)}, and the data set has {', '.join(lacking)}. "
+            "Give its classes the model's names, or fine-tune a model on it."
+        )
+    if lacking:
+        _log.warning("The model doesn't mark %s, so that is not scored.", ", ".join(lacking))
+    return dataset.with_classes(classes)
+
+
+def _of_model(
+    predictor: Predictor | Ensemble, dataset: Dataset, split: str, division: SplitConfig | None
+) -> _Subject:
+    members = predictor.members
+    folds = {member.card.training.split.fold for member in members} - {None}
+    by_fold = split == "validation" and not division and len(folds) == len(members) > 1
+    # Each fold's model then scores the photos that it held out.
+    shares = [
+        (judge, select(dataset.records, split, division or _division_of(judge, dataset)))
+        for judge in (members if by_fold else [predictor])
+    ]
+    judges = {id(record): judge for judge, photos in shares for record in photos}
+    records = [record for _, photos in shares for record in photos]
+    if len(judges) < len(records):
+        raise DrjaxError("These models' folds overlap. Score the folds of one run together.")
+    about = {
+        "network": predictor.card.model.network,
+        "step": predictor.card.training.chosen_step,
+        "crf": predictor.crf and dataclasses.asdict(predictor.crf),
+        "tta": predictor.tta,
+        "cross_validated": by_fold,
+        "trained_on": _met(shares, seen.trained_on, "trained"),
+        "validated_on": _met(shares, seen.validated_on, "validated"),
+    }
+    return _Subject(records, lambda record, image: judges[id(record)](image), about)
+
+
+def _division_of(predictor: Predictor | Ensemble, dataset: Dataset) -> SplitConfig:
+    training = predictor.card.training
+    is_own = set(dataset.name.split("+")) <= {*training.dataset.split("+"), lesion_free.NAME}
+    return training.split if is_own else SplitConfig()
+
+
+def _met(
+    shares: Sequence[tuple[Predictor | Ensemble, list[Record]]],
+    find: Callable[[Sequence[Record], Provenance], set[int]],
+    use: str,
+) -> list[str]:
+    names = []
+    for judge, photos in shares:
+        met = {index for member in judge.members for index in find(photos, member.card.training)}
+        names += [photos[index].name for index in sorted(met)]
+    if names:
         _log.warning(
             "The model was %s on %d of these %d photos, such as %s, so the scores flatter it.",
-            *(use, len(seen), len(records), seen[0]),
+            *(use, len(names), sum(len(photos) for _, photos in shares), names[0]),
         )
-    return seen
+    return names
+
+
+def _explain_split(dataset: Dataset, records: Sequence[Record], split: str) -> None:
+    if split == "test" and any(record.lesion_free for record in dataset.records):
+        _log.warning(
+            "Lesion-free photos have no test split. Score them with --split=validation or all."
+        )
+    if split != "all" and any(record.split == UNSPLIT for record in records):
+        _log.info(
+            "The data set declares no splits, so %d of its %d photos were drawn as %s photos. "
+            "--split=all scores every one.",
+            *(len(records), len(dataset.records), split),
+        )

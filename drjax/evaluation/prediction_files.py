@@ -2,17 +2,20 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from importlib.resources.abc import Traversable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 from jaxtyping import Float
 
-from drjax.data.collection import images_by_stem
-from drjax.data.images import Rgb, decode_levels, has_shades
+from drjax.data.images import Rgb
+from drjax.data.listing import files_below, is_image
+from drjax.data.masks import decode_levels, has_shades
 from drjax.errors import DrjaxError
 from drjax.inference.prediction import Prediction
+from drjax.results import PREDICT
 
 _log = logging.getLogger(__name__)
 _THRESHOLD = 0.5
@@ -27,8 +30,14 @@ class PredictionFiles:
     def __init__(self, folder: Path, classes: Sequence[str], photos: Sequence[str]) -> None:
         if not folder.is_dir():
             raise DrjaxError(f"The predictions folder {folder} doesn't exist.")
-        self._files, self._classes = images_by_stem([folder]), classes
+        if (
+            PREDICT.are_in(above := folder.resolve().parent)
+            and not (above / "summary.csv").exists()
+        ):
+            raise DrjaxError(f"drjax predict has not finished in {above}. Run it again.")
+        self._classes = classes
         wanted = {photo: self._stems(photo) for photo in photos}
+        self._files = _find(folder, wanted.values())
         bare = [photo for photo, stems in wanted.items() if not self._files.keys() & stems]
         if bare:
             raise DrjaxError(
@@ -37,8 +46,6 @@ class PredictionFiles:
                 "where nothing was found."
             )
         missing = [stem for stems in wanted.values() for stem in stems if stem not in self._files]
-        used = {stem for stems in wanted.values() for stem in stems}
-        self._files = {stem: file for stem, file in self._files.items() if stem in used}
         if missing:
             _log.info("%d missing files count as empty, such as %s.png", len(missing), missing[0])
 
@@ -67,4 +74,23 @@ class PredictionFiles:
         return any(has_shades(decode_levels(f.read_bytes(), str(f))) for f in self._files.values())
 
     def _stems(self, photo: str) -> list[str]:
-        return [f"{Path(photo).stem}_{name}" for name in self._classes]
+        return [f"{PurePosixPath(photo).with_suffix('')}_{name}" for name in self._classes]
+
+
+def _find(folder: Path, photos: Iterable[list[str]]) -> dict[str, Traversable]:
+    """Each photo's files are at their own paths, or else in any sub-folder."""
+    by_name = defaultdict(list)
+    for path, file in files_below(folder).items():
+        if is_image(path.name):
+            by_name[path.stem.casefold()].append((path.parent.parts, file))
+    found: dict[str, Traversable] = {}
+    for stems in photos:
+        parents = PurePosixPath(stems[0]).parent.parts
+        named = {stem: by_name[PurePosixPath(stem).name.casefold()] for stem in stems}
+        is_at_own_path = any(parts == parents for files in named.values() for parts, _ in files)
+        for stem, files in named.items():
+            fits = [f for p, f in files if (p == parents if is_at_own_path else {*parents} <= {*p})]
+            if len(fits) > 1:
+                raise DrjaxError(f"{fits[0]} and {fits[1]} have the same name. Remove one.")
+            found |= {stem: fits[0]} if fits else {}
+    return found

@@ -1,44 +1,40 @@
 """A trained model as a folder of safetensors weights and JSON, free of devices and pickles."""
 
 import dataclasses
+import hashlib
 import json
 import logging
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import jax
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 from pydantic.dataclasses import dataclass
 
+from drjax.classes import NAME_PATTERN
 from drjax.config import CHECKED, CrfConfig, FramingName, ModelConfig, Share, SplitConfig
+from drjax.data.framing import Framing, TypicalPhoto
 from drjax.errors import DrjaxError
-from drjax.files import replacing, write_json
+from drjax.files import write_bytes, write_json
 from drjax.models.pretrained import Variables
 from drjax.recipes import as_json, explain
 
 _log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOLDER_IN_RUN = "bundle"
-_CARD, _WEIGHTS = "bundle.json", "weights.safetensors"
-
-
-@dataclass(config=CHECKED)
-class TypicalPhoto:
-    """The training photos' height and width, and their retina's diameter, in pixels."""
-
-    size: tuple[int, int]
-    diameter: float
-
+CARD, WEIGHTS = "bundle.json", "weights.safetensors"
 
 # Format 1 did not record it.
 _TYPICAL_PHOTOS = {
     "idrid": TypicalPhoto((2848, 4288), 3410),
     "synthetic": TypicalPhoto((256, 320), 280),
 }
+
+Likenesses = list[Annotated[str, Field(pattern="^([0-9a-f]{64})?$")]]
 
 
 @dataclass(config=CHECKED)
@@ -48,10 +44,13 @@ class Preprocessing:
     normalisation: Literal["imagenet"] = "imagenet"
     typical: TypicalPhoto | None = None
 
+    def as_framing(self) -> Framing:
+        return Framing(self.framing, self.scale, self.typical)
+
 
 @dataclass(config=CHECKED)
 class Provenance:
-    """What the weights were trained on. Photos are listed by the digests of their files."""
+    """What the weights were trained on. Photos are listed by digest and by likeness."""
 
     dataset: str
     fingerprint: str
@@ -60,6 +59,9 @@ class Provenance:
     validation_photos: list[str]
     steps: int = 0
     chosen_step: int = 0
+    training_likenesses: Likenesses = dataclasses.field(default_factory=list)
+    validation_likenesses: Likenesses = dataclasses.field(default_factory=list)
+    fitted_thresholds: dict[str, Share] | None = None
 
 
 @dataclass(config=CHECKED)
@@ -67,13 +69,21 @@ class Card:
     """All of a bundle but its weights."""
 
     model: ModelConfig
-    classes: tuple[str, ...]
+    classes: tuple[Annotated[str, Field(pattern=NAME_PATTERN)], ...]
     preprocessing: Preprocessing
     thresholds: dict[str, Share]
     crf: CrfConfig
     training: Provenance
     confidences: dict[str, Share] = dataclasses.field(default_factory=dict)
     one_disc: bool = False
+    weights_sha256: str | None = None
+
+    def __post_init__(self) -> None:
+        if lacking := set(self.classes) - self.thresholds.keys():
+            raise ValueError(f"it has no threshold for {min(lacking)}")
+
+    def save(self, path: Path) -> None:
+        write_json(path, {"format_version": FORMAT_VERSION, **as_json(self)})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,24 +92,25 @@ class Bundle:
     variables: Variables
 
     def save(self, folder: Path) -> None:
+        weights = flatten_dict(jax.device_get(self.variables), sep="/")
+        content = safetensors.numpy.save(
+            {name: np.array(value, order="C", copy=None) for name, value in weights.items()}
+        )
+        write_bytes(staged := folder / f".next.{WEIGHTS}", content)
         # Without its card a folder is no bundle, so new weights never meet an old card.
-        with replacing(folder / _WEIGHTS) as temporary:
-            weights = flatten_dict(jax.device_get(self.variables), sep="/")
-            safetensors.numpy.save_file(
-                {k: np.array(v, order="C", copy=None) for k, v in weights.items()}, temporary
-            )
-            (folder / _CARD).unlink(missing_ok=True)
-        write_json(folder / _CARD, {"format_version": FORMAT_VERSION, **as_json(self.card)})
+        (folder / CARD).unlink(missing_ok=True)
+        staged.replace(folder / WEIGHTS)
+        dataclasses.replace(self.card, weights_sha256=_digest(content)).save(folder / CARD)
 
     @classmethod
     def open(cls, path: str | Path) -> "Bundle":
         """Reads a bundle's folder, or the bundle of a finished run."""
         folder = Path(path) / FOLDER_IN_RUN if (Path(path) / FOLDER_IN_RUN).is_dir() else Path(path)
-        card = read_card(folder)
+        card = read_card(folder / CARD)
         if card is None:
             raise DrjaxError(
-                f"{path} is neither a bundle nor a finished run: it has no {_CARD}. "
-                "An unfinished run resumes when its drjax.train command is run again."
+                f"{path} is neither a bundle nor a finished run: it has no {CARD}. An unfinished "
+                "run resumes with its train command, and `drjax export` saves it as it is."
             )
         later = [int(p.name) for p in Path(path).glob("checkpoints/latest/*") if p.name.isdigit()]
         if later and max(later) > card.training.steps:
@@ -109,14 +120,17 @@ class Bundle:
                 *(path, max(later), card.training.steps),
             )
         try:
-            weights = safetensors.numpy.load_file(folder / _WEIGHTS)
+            content = (folder / WEIGHTS).read_bytes()
+            if card.weights_sha256 not in (None, digest := _digest(content)):
+                raise OSError("it is damaged, or of another bundle")
+            weights = safetensors.numpy.load(content)
         except (OSError, safetensors.SafetensorError) as error:
-            raise DrjaxError(f"Can't read {folder / _WEIGHTS}: {error}. Copy it again.") from error
+            raise DrjaxError(f"Can't read {folder / WEIGHTS}: {error}. Copy it again.") from error
+        card.weights_sha256 = digest
         return cls(card, unflatten_dict(weights, sep="/"))
 
 
-def read_card(folder: Path) -> Card | None:
-    path = folder / _CARD
+def read_card(path: Path) -> Card | None:
     if not path.is_file():
         return None
     try:
@@ -127,8 +141,12 @@ def read_card(folder: Path) -> Card | None:
                 f"{FORMAT_VERSION}. Upgrade drjax."
             )
         card = TypeAdapter(Card).validate_python(content)
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DrjaxError(f"{path} is damaged: {explain(error)} Copy it again.") from error
     if version == 1:
         card.preprocessing.typical = _TYPICAL_PHOTOS.get(card.training.dataset)
     return card
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import expit, logit
 
-from drjax.classes import OPTIC_DISC
+from drjax.classes import is_disc
 from drjax.data.views import View
 from drjax.inference.bundle import Card
 from drjax.inference.prediction import Lesion, Prediction, Probabilities
@@ -49,6 +49,20 @@ def from_logits(logits: Logits, view: View, card: Card) -> Prediction:
     return Prediction(masks, probabilities, lesions)
 
 
+def from_probabilities(probabilities: Probabilities, card: Card) -> Prediction:
+    """The same decisions, on probabilities at the photo's own size."""
+    masks, lesions = np.zeros(probabilities.shape, bool), []
+    is_sigmoid = card.model.head == "sigmoid"
+    background = 0 if is_sigmoid else 1 - probabilities.sum(0)
+    for index, (name, plane) in enumerate(zip(card.classes, probabilities, strict=True)):
+        positions = np.flatnonzero(plane > (card.thresholds[name] if is_sigmoid else background))
+        if not is_sigmoid:
+            winners = probabilities.reshape(len(masks), -1)[:, positions].argmax(0)
+            positions = positions[winners == index]
+        lesions += _confident_regions(name, positions, plane.ravel()[positions], masks[index], card)
+    return Prediction(masks, lambda: probabilities, lesions)
+
+
 def from_boxes(found: Boxes, view: View, card: Card) -> Prediction:
     """Each box over its class's threshold is a lesion, and the masks are their union."""
     boxes = found._replace(corners=view.restore_boxes(found.corners))
@@ -56,7 +70,7 @@ def from_boxes(found: Boxes, view: View, card: Card) -> Prediction:
     edges = pixel_edges(boxes.corners).tolist()
     for (x0, y0, x1, y1), score, label in zip(edges, boxes.scores, boxes.labels, strict=True):
         name, area = card.classes[label - 1], (x1 - x0) * (y1 - y0)
-        if card.one_disc and name == OPTIC_DISC and masks[label - 1].any():
+        if card.one_disc and is_disc(name) and masks[label - 1].any():
             continue  # Boxes come best first.
         if area and score > card.thresholds[name] and score >= card.confidences.get(name, 0):
             masks[label - 1, y0:y1, x0:x1] = True
@@ -94,7 +108,7 @@ def _confident_regions(
     areas = np.bincount(labels, minlength=count)
     x, y, confidences = (np.bincount(labels, v, count) / areas for v in (columns, rows, values))
     kept = confidences >= card.confidences.get(name, 0)
-    if name == OPTIC_DISC and card.one_disc and count:
+    if is_disc(name) and card.one_disc and count:
         kept &= np.arange(count) == np.argmax(areas * confidences * kept)
     mask.ravel()[positions[kept[labels]]] = True
     bounds = np.repeat([[mask.size], [mask.size], [0], [0]], count, axis=1)

@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 from PIL import Image
 
-from drjax.classes import OPTIC_DISC
+from drjax.classes import is_disc
 from drjax.data.images import Rgb, as_photo, decode_photo
 from drjax.data.retina import find_retina
 from drjax.errors import DrjaxError
+from drjax.inference.ensemble import Ensemble
 from drjax.inference.prediction import Lesion, Prediction
 from drjax.inference.predictor import Predictor
 
@@ -39,12 +40,12 @@ class Result:
     @property
     def lesions(self) -> list[Lesion]:
         """All but the optic disc."""
-        return [lesion for lesion in self.prediction.lesions if lesion.name != OPTIC_DISC]
+        return [lesion for lesion in self.prediction.lesions if not is_disc(lesion.name)]
 
     @property
     def disc_area(self) -> float | None:
         """In pixels; None if no disc of a plausible size was found."""
-        discs = [lesion.area for lesion in self.prediction.lesions if lesion.name == OPTIC_DISC]
+        discs = [lesion.area for lesion in self.prediction.lesions if is_disc(lesion.name)]
         # A detector's box bounds the disc.
         area = max(discs, default=0) * (1 if self.prediction.boxes is None else math.pi / 4)
         share = 2 * math.sqrt(area / math.pi) / self.retina_diameter
@@ -53,7 +54,7 @@ class Result:
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    predictor: Predictor
+    predictor: Predictor | Ensemble
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -70,12 +71,15 @@ class Model:
             read_photo(Path(photo)) if isinstance(photo, str | os.PathLike) else as_photo(photo)
         )
         retina = find_retina(pixels)
-        prediction = self.predictor.on_view(self.predictor.view(pixels, retina))
-        return Result(self.classes, prediction, retina.diameter)
+        return Result(self.classes, self.predictor(pixels, retina), retina.diameter)
 
 
 def read_photo(path: Path) -> Rgb:
+    return decode_photo(read_file(path), path.name)
+
+
+def read_file(path: Path) -> bytes:
     try:
-        return decode_photo(path.read_bytes(), path.name)
+        return path.read_bytes()
     except OSError as error:
         raise DrjaxError(f"Can't read {path}: {error.strerror}.") from error

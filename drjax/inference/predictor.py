@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import functools
-import threading
+import queue
 import typing
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,18 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from drjax import shipped
-from drjax.config import Config, CrfConfig
-from drjax.data.framing import Framing, Size
+from drjax.config import Config, CrfConfig, ModelConfig
+from drjax.data.framing import Size
 from drjax.data.images import Rgb
 from drjax.data.retina import NoRetinaError, Retina, find_retina
 from drjax.data.views import View, retina_view, whole_view
 from drjax.errors import DrjaxError, check_options
-from drjax.inference.bundle import Bundle, TypicalPhoto
+from drjax.inference.bundle import Bundle
 from drjax.inference.decisions import from_boxes, from_logits
+from drjax.inference.locating import locate_one
 from drjax.inference.prediction import Prediction
 from drjax.inference.tiling import Logits, in_tiles, over_flips, tile_size
+from drjax.models.pretrained import Variables
 from drjax.ops.crf import CrfSettings
 from drjax.tasks import NETWORKS, build_task
 from drjax.tasks.base import Task
@@ -35,7 +37,7 @@ _CRF_TILE_PIXELS = 1024 * 2048
 class Predictor:
     """Frames a photo as in training, and returns the result at the photo's own size.
 
-    Threads may share one. They take turns at the network, which uses all cores and most memory.
+    Threads may share one. Each takes the next free local device, since a pass fills one.
 
     Args:
         crf: whether the dense CRF follows the network; None does as the bundle says.
@@ -45,7 +47,7 @@ class Predictor:
     def __init__(
         self, bundle: Bundle, task: Task, crf: bool | None = None, *, tta: bool = False
     ) -> None:
-        self.card, self._task, self.tta = bundle.card, task, tta
+        self.card, self.task, self.tta = bundle.card, task, tta
         wanted = self.card.crf.enabled if crf is None else crf
         self.crf = crf_settings(self.card.crf) if wanted else None
         if isinstance(task, Detection) and (wanted or tta):
@@ -53,9 +55,22 @@ class Predictor:
                 f"{'The CRF' if wanted else '--tta'} is for segmenters, not the detector. "
                 "Turn it off."
             )
-        self._variables = jax.device_put(bundle.variables)
-        self._running = threading.Lock()
-        self._tile_size = functools.cache(self._fitting_tile)
+        # Through the host, since a training run's variables may lie on other processes' devices.
+        self._variables = jax.device_get(bundle.variables)
+        self._variables_on = functools.cache(functools.partial(jax.device_put, self._variables))
+        self._free: queue.LifoQueue[Any] = queue.LifoQueue()
+        for device in reversed(jax.local_devices()):
+            self._free.put(device)
+        self._tile_sizes: dict[Size, Size] = {}
+
+    @property
+    def members(self) -> Sequence["Predictor"]:
+        """As an ensemble has."""
+        return [self]
+
+    @property
+    def detects(self) -> bool:
+        return isinstance(self.task, Detection)
 
     @classmethod
     def open(
@@ -72,26 +87,19 @@ class Predictor:
         One of your own network needs that `network`, or the `config` that names it. A config's
         CRF options replace the bundle's.
         """
-        bundle = Bundle.open(shipped.BUNDLE if path is None else path)
-        if config is not None:
-            bundle.card.crf.options.update(config.crf.options)
-            if path is None and not isinstance(config.model.network, str):
+        if config is not None and not isinstance(config.model.network, str):
+            if path is None:
                 raise DrjaxError(
                     "That --config has a network of your own. Give its run to --model."
                 )
-            network = network if isinstance(config.model.network, str) else config.model.network
-        model = bundle.card.model
-        if network is not None and network.__name__ == model.network:
-            model = dataclasses.replace(model, network=network)
-        elif model.network not in NETWORKS:
-            raise DrjaxError(
-                f"{path} holds a {model.network}, which is not one of drjax's networks. "
-                "Add --config=FILE with the experiment file that defines it."
-            )
+            network = config.model.network
+        bundle = Bundle.open(locate_one(path))
+        bundle.card.crf.options.update(config.crf.options if config else {})
+        model = runnable(bundle.card.model, network, str(path))
         return cls(bundle, build_task(model, bundle.card.classes), crf, tta=tta)
 
-    def __call__(self, photo: Rgb) -> Prediction:
-        return self.on_view(self.view(np.asarray(photo, np.uint8)))
+    def __call__(self, photo: Rgb, retina: Retina | None = None) -> Prediction:
+        return self.on_view(self.view(np.asarray(photo, np.uint8), retina))
 
     def view(self, photo: Rgb, retina: Retina | None = None) -> View:
         """The photo at the scale that the network was trained on.
@@ -99,23 +107,22 @@ class Predictor:
         Raises:
             NoRetinaError: under the `retina` framing. The others then take the whole frame.
         """
-        preprocessing = self.card.preprocessing
-        framing = Framing(preprocessing.framing, preprocessing.scale)
-        if framing.name == "retina":
+        framing = self.card.preprocessing.as_framing()
+        if framing.is_flat:
             diameters = (framing.diameter,) * 2
             return retina_view(photo, retina or find_retina(photo), diameters, flat=True)
-        if typical := preprocessing.typical:
+        if typical := framing.typical:
             with contextlib.suppress(NoRetinaError):
                 retina = retina or find_retina(photo)
-                if not _is_like(typical, photo, retina):
+                if not typical.is_like(photo.shape, retina.diameter):
                     stretch = np.divide(framing.size(typical.size), typical.size)
                     return retina_view(photo, retina, tuple(stretch * typical.diameter), flat=False)
         return whole_view(photo, framing.size(photo.shape))
 
     def on_view(self, view: View) -> Prediction:
-        if isinstance(self._task, Detection):
-            with self._running:
-                boxes = self._task.boxes(self._variables, view.image)
+        if isinstance(self.task, Detection):
+            with self._turn() as variables:
+                boxes = self.task.boxes(variables, view.image)
             return from_boxes(boxes, view, self.card)
         logits = over_flips(self.logits, view.image) if self.tta else self.logits(view.image)
         if not np.isfinite(logits).all():
@@ -124,19 +131,30 @@ class Predictor:
 
     def logits(self, frame: Rgb) -> Logits:
         """A segmenter's output on a frame, in tiles if the whole would take too much memory."""
-        task: Any = self._task
+        task: Any = self.task
+        with self._turn() as variables:
 
-        def network(tile: Rgb) -> Logits:
-            logits = task.logits(self._variables, tile)
-            return np.asarray(task.refine(logits, tile, self.crf) if self.crf else logits)
+            def network(tile: Rgb) -> Logits:
+                logits = task.logits(variables, tile)
+                return np.asarray(task.refine(logits, tile, self.crf) if self.crf else logits)
 
-        with self._running:
-            return in_tiles(network, frame, self._tile_size(frame.shape[:2]))
+            if (size := frame.shape[:2]) not in self._tile_sizes:
+                self._tile_sizes[size] = self._fitting_tile(size, variables)
+            return in_tiles(network, frame, self._tile_sizes[size])
 
-    def _fitting_tile(self, size: Size) -> Size:
-        task: Any = self._task
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[Variables]:
+        """Waits for a free device, and yields the variables on it."""
+        device = self._free.get()
+        try:
+            yield self._variables_on(device)
+        finally:
+            self._free.put(device)
+
+    def _fitting_tile(self, size: Size, variables: Variables) -> Size:
+        task: Any = self.task
         frame = jax.ShapeDtypeStruct((*size, 3), np.uint8)
-        program = type(task).logits.lower(task, self._variables, frame).compile()
+        program = type(task).logits.lower(task, variables, frame).compile()
         needed = max(program.memory_analysis().temp_size_in_bytes, 1)
         statistics = jax.local_devices()[0].memory_stats()
         room = statistics["bytes_limit"] / 2 if statistics else _CPU_TILE_BYTES
@@ -144,8 +162,16 @@ class Predictor:
         return tile_size(size, min(most, _CRF_TILE_PIXELS) if self.crf else most)
 
 
-def _is_like(typical: TypicalPhoto, photo: Rgb, retina: Retina) -> bool:
-    return photo.shape[:2] == typical.size and abs(retina.diameter / typical.diameter - 1) < 0.1
+def runnable(model: ModelConfig, network: str | type | None, source: str) -> ModelConfig:
+    """A bundle holds only its network's name. If that is not drjax's, `network` is its class."""
+    if isinstance(network, type) and network.__name__ == model.network:
+        return dataclasses.replace(model, network=network)
+    if model.network not in NETWORKS:
+        raise DrjaxError(
+            f"{source} holds a {model.network}, which is not one of drjax's networks. "
+            "Add --config=FILE with the experiment file that defines it."
+        )
+    return model
 
 
 def crf_settings(config: CrfConfig) -> CrfSettings:

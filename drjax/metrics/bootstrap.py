@@ -1,10 +1,10 @@
-"""95% intervals of the pooled scores, from drawing the photos again with replacement."""
+"""95% intervals of the pooled scores, from drawing photos or patients again with replacement."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int64
+from jaxtyping import Float, Int32
 
 from drjax.classes import lesion_classes
 from drjax.metrics.confusion import overlap_scores
@@ -12,42 +12,62 @@ from drjax.metrics.photo import PhotoCounts
 from drjax.metrics.precision_recall import aupr11, average_precision, coarse_edges
 from drjax.metrics.undefined import Score, mean
 
+SCORES = ("ap", "aupr11", "iou", "dice")
+LESION_MEAN = "lesion_mean"
 _DRAWS = 1000
-_SCORES = ("ap", "aupr11", "iou", "dice")
+
+# For each photo, one class's pixels hit, predicted and true, then its coarse histogram.
+Counts = Int32[np.ndarray, "photos counts"]
+# NaN where a score is undefined.
+Draws = Float[np.ndarray, "draws scores"]
 
 
-def intervals(photos: Sequence[PhotoCounts], classes: Sequence[str]) -> dict[str, Any]:
-    """Percentile intervals under `classes` and `lesion_mean`. Undefined draws are left out."""
-    rng = np.random.default_rng(0)
-    repeats = rng.multinomial(len(photos), np.full(len(photos), 1 / len(photos)), _DRAWS)
-    draws = {name: _draw_scores(photos, name, repeats) for name in classes}
-    of_lesions = zip(*(draws[name] for name in lesion_classes(classes)), strict=True)
-    means = [{key: mean(each[key] for each in draw) for key in _SCORES} for draw in of_lesions]
-    return {
-        "classes": {name: _middle(draws[name]) for name in classes},
-        "lesion_mean": _middle(means),
-    }
-
-
-def _draw_scores(
-    photos: Sequence[PhotoCounts], name: str, repeats: Int64[np.ndarray, "draws photos"]
-) -> list[dict[str, Score]]:
-    counts = np.zeros((len(photos), 3 + 2 * len(coarse_edges())))
+def counts_of(photos: Sequence[PhotoCounts], name: str) -> Counts:
+    """All zero for a photo where the class is ungraded."""
+    counts = np.zeros((len(photos), 3 + 2 * len(coarse_edges())), np.int32)
     for row, photo in zip(counts, photos, strict=True):
         if own := photo.classes.get(name):
             row[:] = own.hits, own.predicted, own.true, *own.coarse_histogram.ravel()
-    scores = []
+    return counts
+
+
+def draw_scores(counts: Mapping[str, Counts], groups: Sequence[Hashable]) -> dict[str, Draws]:
+    """Of each class and of `LESION_MEAN`. Photos of one group are drawn together.
+
+    The draws depend on `groups` alone, so two models' scores on the same photos are paired.
+    """
+    numbers = {group: index for index, group in enumerate(dict.fromkeys(groups))}
+    count = len(numbers)
+    drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _DRAWS)
     # Float64 holds these sums exactly, and its product is far faster than int64's.
-    for totals in (repeats @ counts).astype(np.int64):
-        histogram = totals[3:].reshape(2, -1)
-        areas = {"ap": average_precision(histogram), "aupr11": aupr11(histogram)}
-        scores.append(areas | overlap_scores(*totals[:3].tolist()))
-    return scores
+    repeats = drawn[:, [numbers[group] for group in groups]].astype(float)
+    scores = {name: list(map(_scores, repeats @ table)) for name, table in counts.items()}
+    lesions = [scores[name] for name in lesion_classes(list(counts))]
+    scores[LESION_MEAN] = [
+        [mean(each[draw][key] for each in lesions) for key in range(len(SCORES))]
+        for draw in range(_DRAWS)
+    ]
+    return {name: np.array(values, float) for name, values in scores.items()}
 
 
-def _middle(draws: Sequence[dict[str, Score]]) -> dict[str, list[float] | None]:
-    defined = {key: [draw[key] for draw in draws if draw[key] is not None] for key in _SCORES}
+def middle(draws: Draws) -> dict[str, list[float] | None]:
+    """Each score's percentile interval. Undefined draws are left out."""
     return {
-        key: np.percentile(np.array(values), (2.5, 97.5)).tolist() if values else None
-        for key, values in defined.items()
+        key: None if np.isnan(values).all() else np.nanpercentile(values, (2.5, 97.5)).tolist()
+        for key, values in zip(SCORES, draws.T, strict=True)
     }
+
+
+def intervals(counts: Mapping[str, Counts], groups: Sequence[Hashable]) -> dict[str, Any]:
+    draws = draw_scores(counts, groups)
+    return {
+        "classes": {name: middle(draws[name]) for name in counts},
+        LESION_MEAN: middle(draws[LESION_MEAN]),
+        "groups": len(set(groups)),
+    }
+
+
+def _scores(totals: Float[np.ndarray, " counts"]) -> list[Score]:
+    whole = totals.astype(np.int64)
+    histogram, overlap = whole[3:].reshape(2, -1), overlap_scores(*whole[:3].tolist())
+    return [average_precision(histogram), aupr11(histogram), overlap["iou"], overlap["dice"]]

@@ -83,6 +83,12 @@ class BoxScorer:
                 own = labels == label
                 tally.add(boxes[own], scores[own], plane, self.threshold)
 
+    def merge(self, other: "BoxScorer") -> None:
+        """Takes in what another thread or process has counted."""
+        for ours, theirs in zip(self._tallies, other._tallies, strict=True):
+            for name, value in vars(theirs).items():
+                setattr(ours, name, getattr(ours, name) + value)
+
     def summary(self) -> dict[str, Any]:
         """Scores as fractions, ready for JSON, with None where undefined.
 

@@ -9,12 +9,14 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Int32, Int64
 
 from drjax.metrics.tally import tally
-from drjax.metrics.undefined import Score
+from drjax.metrics.undefined import Score, ratio
 
 # aupr11's thresholds from 0.1 to 0.9. The even tenths are also 8-bit and 16-bit levels (51 / 255),
 # which a multiplication by 1 / 255 can leave one float too high; that is still not "above".
 _TENTHS = (np.arange(1, 10) / 10).astype(np.float32)
 _TENTHS[1::2] = np.nextafter(_TENTHS[1::2], np.float32(1))
+
+CURVE_THRESHOLDS = (1e-4, 1e-3, *(step / 100 for step in range(1, 100)), 0.999, 0.9999)
 
 _EVEN_STEPS = 1 << 18
 _DROPPED_BITS = 13  # Of float32's 23, which leaves 1,024 steps an octave.
@@ -69,6 +71,23 @@ def aupr11(histogram: Int[ArrayLike, "2 bins"]) -> Score:
     called = hits + false_alarms
     precision = np.where(called > 0, hits / np.maximum(called, 1), 1)
     return float(np.trapezoid(precision, hits) / hits[-1])
+
+
+def precision_recall_curve(histogram: Int[ArrayLike, "2 bins"]) -> dict[str, list[Score]]:
+    """Of the pixels above each of the rising `CURVE_THRESHOLDS`."""
+    counts = np.asarray(histogram, np.int64)
+    between = np.add.reduceat(counts, _first_bins_above_thresholds(), axis=1)
+    false_alarms, hits = np.cumsum(between[:, ::-1], axis=1)[:, ::-1]
+    return {
+        "thresholds": list(CURVE_THRESHOLDS),
+        "precision": list(map(ratio, hits, hits + false_alarms)),
+        "recall": [ratio(count, counts[1].sum()) for count in hits],
+    }
+
+
+@cache
+def _first_bins_above_thresholds() -> Int64[np.ndarray, " thresholds"]:
+    return np.asarray(jax.jit(_bin_of)(np.array(CURVE_THRESHOLDS, np.float32)), np.int64) + 1
 
 
 @cache

@@ -1,13 +1,13 @@
 """Scores a stream of photos."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
 from drjax.classes import lesion_classes
-from drjax.metrics.bootstrap import intervals
+from drjax.metrics.bootstrap import Counts, counts_of, intervals
 from drjax.metrics.lesions import check_min_overlap
 from drjax.metrics.photo import Photo, PhotoCounts, count_photo
 from drjax.metrics.precision_recall import BINS
@@ -39,6 +39,7 @@ class Scorer:
         check_min_overlap(min_overlap)
         self._classes, self._detailed, self._min_overlap = tuple(classes), detailed, min_overlap
         self._names: list[str] = []
+        self._groups: list[Hashable | None] = []
         self._photos: list[PhotoCounts] = []
         self._histograms = np.zeros((len(self._classes), 2, BINS), np.int64)
 
@@ -50,8 +51,12 @@ class Scorer:
         truth: Bool[ArrayLike, "classes height width"],
         graded: Bool[ArrayLike, " classes"] | None = None,
         valid: Bool[ArrayLike, "height width"] | None = None,
+        group: Hashable | None = None,
     ) -> None:
-        """Counts a photo. `masks` are the model's decisions; by default everything counts."""
+        """Counts a photo. `masks` are the model's decisions; by default everything counts.
+
+        The intervals draw the photos of one `group`, such as a patient, together.
+        """
         scores = np.asarray(probabilities, np.float32)
         photo = Photo(
             scores,
@@ -65,8 +70,20 @@ class Scorer:
             photo, self._classes, detailed=self._detailed, min_overlap=self._min_overlap
         )
         self._names.append(name)
+        self._groups.append(group)
         self._photos.append(counts)
         self._histograms += histograms
+
+    def merge(self, other: "Scorer") -> None:
+        """Takes in what another thread or process has counted, after this one's photos."""
+        self._names += other._names
+        self._groups += other._groups
+        self._photos += other._photos
+        self._histograms += other._histograms
+
+    def counts(self) -> dict[str, Counts]:
+        """By class, what the bootstrap needs of each photo."""
+        return {name: counts_of(self._photos, name) for name in self._classes}
 
     def summary(self) -> dict[str, Any]:
         """The contents of metrics.json, for the photos so far; docs/metrics.md lists the keys."""
@@ -77,7 +94,8 @@ class Scorer:
                 for name in lesion_classes(self._classes)
             }
         pixel_level = summarise(self._photos, self._histograms, self._classes)
-        spread = intervals(self._photos, self._classes) if self._detailed and self._photos else None
+        groups = [object() if group is None else group for group in self._groups]
+        spread = intervals(self.counts(), groups) if self._detailed and groups else None
         return pixel_level | {"lesion_level": lesion_level, "intervals": spread}
 
     def rows(self) -> list[dict[str, Any]]:

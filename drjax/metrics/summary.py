@@ -10,7 +10,7 @@ from drjax.classes import BACKGROUND, lesion_classes
 from drjax.metrics.confusion import confusion_scores, overlap_scores
 from drjax.metrics.lesions import FROC_THRESHOLDS, LesionCounts, sensitivity_at
 from drjax.metrics.photo import ClassCounts, Histograms, PhotoCounts
-from drjax.metrics.precision_recall import aupr11, average_precision
+from drjax.metrics.precision_recall import aupr11, average_precision, precision_recall_curve
 from drjax.metrics.undefined import Score, count_defined, mean, ratio, weighted_mean
 
 SCORES = ("ap", "aupr11", "iou", "dice", "precision", "recall", "bf")
@@ -28,6 +28,9 @@ def summarise(
         "classes": pooled,
         "lesion_mean": _means([pooled[name] for name in lesion_classes(classes)]),
         "paper": _paper(photos, classes),
+        "precision_recall": dict(
+            zip(classes, map(precision_recall_curve, histograms), strict=True)
+        ),
         "per_image_mean": {name: _means(per_photo[name]) for name in classes},
         "photo_counts": {
             "classes": {name: _photos_behind(per_photo[name]) for name in classes},

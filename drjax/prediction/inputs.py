@@ -7,13 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from drjax.data.collection import children
 from drjax.data.images import SUFFIXES
+from drjax.data.listing import files_below, is_image, is_system_file
 from drjax.errors import DrjaxError
-from drjax.prediction.outputs import is_output
 
 _log = logging.getLogger(__name__)
-_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 
 
 class Input(NamedTuple):
@@ -31,7 +29,7 @@ def find_photos(arguments: Sequence[str | Path]) -> list[Input]:
             raise DrjaxError(f"{top} doesn't exist. Quote a path that has spaces.")
         base = top if top.is_dir() and len(tops) == 1 else top.parent
         for path in _photos_in(top) if top.is_dir() else [top]:
-            if path.name.lower() not in _SYSTEM_FILES:
+            if not is_system_file(path.name):
                 names.setdefault(path, path.relative_to(base))
     if not names:
         raise DrjaxError(f"Found no photo in {tops[0]}. Photos end in {', '.join(SUFFIXES)}.")
@@ -43,26 +41,11 @@ def find_photos(arguments: Sequence[str | Path]) -> list[Input]:
 
 
 def _photos_in(top: Path) -> list[Path]:
-    files = list(_files(top, set()))
-    others = [file for file in files if file.suffix.lower() not in SUFFIXES]
+    files = [top / path for path in files_below(top)]
+    others = [file for file in files if not is_image(file.name)]
     if others:
         _log.info("Passed over %d other file(s), such as %s.", len(others), others[0].name)
-    return [file for file in files if file.suffix.lower() in SUFFIXES]
-
-
-def _files(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    # A link may lead back to a folder above it.
-    visited.add(folder.resolve())
-    if not os.access(folder, os.R_OK | os.X_OK):
-        _log.warning("Passed over %s, which you may not read.", folder)
-        return
-    for entry in (folder / child.name for child in children(folder)):
-        if entry.name.lower() in _SYSTEM_FILES or is_output(entry):
-            continue
-        if not entry.is_dir():
-            yield entry
-        elif entry.resolve() not in visited:
-            yield from _files(entry, visited)
+    return [file for file in files if is_image(file.name)]
 
 
 def _distinct_stems(names: Sequence[Path]) -> Iterator[str]:

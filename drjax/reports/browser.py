@@ -12,12 +12,13 @@ from typing import Any
 from urllib.parse import quote
 
 import cv2
-import jinja2
 
-from drjax.classes import LONG_NAMES, lesion_classes
+from drjax.classes import lesion_classes, long_name
 from drjax.files import write_bytes
 from drjax.inference.model import Result
-from drjax.reports.overlays import COLOURS, NOTICE, Bgr, Outlines
+from drjax.reports.colours import colours_of
+from drjax.reports.overlays import Bgr, Outlines
+from drjax.reports.pages import write_page
 
 FOLDER = "report_files"
 _LONGEST_SIDE = 2400
@@ -50,14 +51,13 @@ def write_report(
     classes: Sequence[str],
     settings: Mapping[str, Any],
 ) -> None:
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("drjax.reports"), autoescape=True)
     links = [quote(os.fsencode(f"{FOLDER}/{stem}")) for stem in stems]
-    page = templates.get_template("browser.html").render(
+    write_page(
+        path,
+        "browser.html",
         photos=list(zip(summary, links, strict=True)),
-        colours={name: f"rgb{COLOURS[name]}" for name in classes},
+        colours={name: f"rgb{colour}" for name, colour in colours_of(classes).items()},
         lesion_classes=lesion_classes(classes),
-        long_names=LONG_NAMES,
+        long_names={name: long_name(name) for name in classes},
         settings=settings,
-        notice=NOTICE,
     )
-    write_bytes(path, page.encode(errors="backslashreplace"))

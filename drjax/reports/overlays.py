@@ -6,23 +6,16 @@ import cv2
 import numpy as np
 from jaxtyping import Int32, UInt8
 
-from drjax.classes import LONG_NAMES, OPTIC_DISC, precedence
+from drjax.classes import is_disc, long_name, precedence
 from drjax.data.images import Planes
 from drjax.inference.model import Result
 from drjax.inference.prediction import Prediction
+from drjax.reports.colours import colours_of
+from drjax.reports.pages import NOTICE
 
 Outlines = Mapping[str, Sequence[Int32[np.ndarray, "points 1 2"]]]
 Bgr = UInt8[np.ndarray, "height width 3"]
 
-# RGB, far from the retina's reds and yellows, and from each other.
-COLOURS = {
-    "MA": (0, 255, 0),
-    "HE": (60, 130, 255),
-    "EX": (0, 255, 255),
-    "SE": (255, 0, 255),
-    "OD": (255, 255, 255),
-}
-NOTICE = "Research software, not a medical device."
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -48,12 +41,13 @@ def find_outlines(prediction: Prediction, classes: Sequence[str]) -> Outlines:
 
 def overlay(canvas: Bgr, outlines: Outlines, result: Result) -> bytes:
     """Draws on `canvas`, and returns it as JPEG."""
+    colours = colours_of(result.classes)
     thickness = max(1, round(result.retina_diameter / 900))
     for name, lines in outlines.items():
-        cv2.polylines(canvas, lines, True, COLOURS[name][::-1], thickness)
+        cv2.polylines(canvas, lines, True, colours[name][::-1], thickness)
     found = [lesion.name for lesion in result.lesions]
     legend = [
-        (LONG_NAMES[name] + ("" if name == OPTIC_DISC else f": {found.count(name)}"), COLOURS[name])
+        (long_name(name) + ("" if is_disc(name) else f": {found.count(name)}"), colours[name])
         for name in result.classes
     ]
     line = max(11, round(min(canvas.shape[:2]) / 48))

@@ -1,40 +1,76 @@
-"""Scores as terminal tables and as CSV."""
+"""Tables of text, for a terminal, Markdown or LaTeX, and rows of values as CSV."""
 
 import contextlib
 import csv
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from rich import box
-from rich.table import Table
+import rich.box
+import rich.table
 
 from drjax.files import replacing
 
 Rows = Sequence[Mapping[str, Any]]
 
-_PAPER_SCORES = ("global_accuracy", "mean_accuracy", "mean_iou", "weighted_iou", "mean_bf")
-_LESION_SCORES = ("sensitivity", "sensitivity_at_1", "sensitivity_at_10")
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+}
 
 
-def score_tables(metrics: Mapping[str, Any]) -> Iterator[Table | str]:
-    """The main scores of metrics.json, in percent."""
-    rows = {**metrics["classes"], "lesion mean": metrics["lesion_mean"]}
-    photos = f"{metrics['photos']} {metrics['dataset']} photos ({metrics['split']})"
-    crf = " with the CRF" if metrics.get("crf") else ""
-    owner = f" of {metrics['network']}" if "network" in metrics else ""
-    yield _table(f"Pixel scores{owner} on {photos}{crf}, %", rows, list(metrics["lesion_mean"]))
-    yield _table("The paper's six-way scores, %", {"": metrics["paper"]}, _PAPER_SCORES)
-    title = "Lesions found, %: by the masks, and at 1 and 10 false detections a photo"
-    yield _table(title, metrics["lesion_level"], _LESION_SCORES)
-    if healthy := metrics.get("lesion_free"):
-        yield (
-            "False lesions on each of {photos} lesion-free photos: "
-            "median {median_false_lesions:g}, mean {mean_false_lesions:.1f}."
-        ).format(**healthy)
-    if "boxes" in metrics:
-        rows = {**metrics["boxes"]["classes"], "lesion mean": metrics["boxes"]["lesion_mean"]}
-        yield _table("Boxes, %", rows, ("ap", "iou"))
+class Table(NamedTuple):
+    """The first cell of each row names it."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def in_terminal(table: Table) -> rich.table.Table:
+    shown = rich.table.Table(
+        title=table.title,
+        title_justify="left",
+        box=rich.box.SIMPLE_HEAD,
+        min_width=len(table.title),
+    )
+    for index, column in enumerate(table.header):
+        shown.add_column(column, justify="right" if index else "left", overflow="fold")
+    for row in table.rows:
+        shown.add_row(*row)
+    return shown
+
+
+def in_markdown(table: Table) -> str:
+    def line(cells: Sequence[str]) -> str:
+        inert = (re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(c.split())) for c in cells)
+        return f"| {' | '.join(inert)} |\n"
+
+    rule = "|---" + "|--:" * (len(table.header) - 1) + "|\n"
+    return f"**{table.title}**\n\n{line(table.header)}{rule}{''.join(map(line, table.rows))}"
+
+
+def in_latex(table: Table) -> str:
+    """Needs no package."""
+
+    def inert(text: str) -> str:
+        return re.sub(r"(?<![\w}])-(?=\d)", "$-$", text.translate(str.maketrans(_LATEX)))
+
+    header, *rows = (" & ".join(map(inert, row)) + r" \\" for row in (table.header, *table.rows))
+    lines = [
+        *(r"\begin{table}", r"\centering\small", rf"\caption{{{inert(table.title)}}}"),
+        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        *(r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}"),
+    ]
+    return "\n".join(lines) + "\n"
 
 
 @contextlib.contextmanager
@@ -63,10 +99,10 @@ def _inert(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
-def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Sequence[str]) -> Table:
-    table = Table("", title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
-    for column in columns:
-        table.add_column(column, justify="right")
-    for name, scores in rows.items():
-        table.add_row(name, *(percent(scores[column]) for column in columns))
-    return table
+def with_interval(score: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
+    """In percent. A `sign` of "+" marks gains too."""
+    if score is None:
+        return "-"
+    bounds = " ({:{sign}.1f} to {:{sign}.1f})" if interval else ""
+    values = (100 * value for value in (score, *(interval or ())))
+    return ("{:{sign}.1f}" + bounds).format(*values, sign=sign)

@@ -55,6 +55,10 @@ class Task(abc.ABC):
         """Fields of the network that are best taken from the training data."""
         return {}
 
+    def evened(self, batch: Batch) -> Batch:
+        """This process's part of a batch, in the same shapes as the other processes' parts."""
+        return batch
+
     @abc.abstractmethod
     def targets(self, planes: Sequence[Planes]) -> Batch:
         """A batch's truth, made on the host from its examples' masks."""

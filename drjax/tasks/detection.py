@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from drjax import hosts
 from drjax.config import Config, LossConfig
 from drjax.data.augment import augment, normalise
 from drjax.data.images import Planes, Rgb
@@ -49,6 +50,13 @@ class Detection(Task):
         return {
             "boxes": np.stack([np.pad(b, ((0, room - len(b)), (0, 0))) for b, _ in regions]),
             "labels": np.stack([np.pad(labels, (0, room - len(labels))) for _, labels in regions]),
+        }
+
+    def evened(self, batch: Batch) -> Batch:
+        more = max(hosts.gather(batch["labels"].shape[1])) - batch["labels"].shape[1]
+        return batch | {
+            "boxes": np.pad(batch["boxes"], ((0, 0), (0, more), (0, 0))),
+            "labels": np.pad(batch["labels"], ((0, 0), (0, more))),
         }
 
     def objective(self, config: Config, pixel_counts: np.ndarray) -> Objective:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from drjax import losses
-from drjax.classes import precedence
+from drjax.classes import lesion_classes, precedence
 from drjax.config import Config, DataConfig, LossConfig, name_of
 from drjax.data.augment import augment, normalise
 from drjax.data.images import Planes
@@ -70,7 +70,10 @@ class Segmentation(Task):
         return loss
 
     def rank(self, metrics: dict[str, Any]) -> float | None:
-        return metrics["lesion_mean"]["ap"]
+        has_lesions = lesion_classes(self.classes)
+        return (metrics["lesion_mean"] if has_lesions else metrics["classes"][self.classes[0]])[
+            "ap"
+        ]
 
     @functools.partial(jax.jit, static_argnums=0)
     def logits(self, variables: Variables, frame: UInt8[Array, "height width 3"]) -> Logits:

@@ -1,5 +1,7 @@
 """The latest state, to resume from, and the best variables, to ship."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from drjax.errors import DrjaxError
 from drjax.models.pretrained import Variables
-from drjax.training.step import State
+from drjax.training.step import State, model_variables
 
 
 class Checkpoints:
@@ -29,7 +31,7 @@ class Checkpoints:
             )
 
         self._latest = manager("latest")
-        self._best = manager("best", best_fn=lambda metrics: metrics["score"])
+        self._best = manager("best", best_fn=_score)
 
     @property
     def latest_step(self) -> int:
@@ -55,6 +57,34 @@ class Checkpoints:
         return _restore(self._best, self.best_step, shapes)
 
 
+def saved_steps(folder: Path) -> dict[str, int]:
+    """The steps of "best" and "latest", where there are any. It leaves a live run undisturbed."""
+    steps = {kind: _reader(folder, kind) for kind in ("best", "latest") if (folder / kind).is_dir()}
+    found = {k: m.best_step() if k == "best" else m.latest_step() for k, m in steps.items()}
+    return {kind: step for kind, step in found.items() if step is not None}
+
+
+def read_variables(folder: Path, kind: str, step: int) -> Variables:
+    """The model in a checkpoint, without knowing its network."""
+    manager = _reader(folder, kind)
+    with _reading(manager, step):
+        shapes = manager.item_metadata(step).tree
+    tree = _restore(manager, step, shapes)
+    return model_variables(tree["variables"]) if kind == "latest" else tree
+
+
+def _reader(folder: Path, kind: str) -> ocp.CheckpointManager:
+    options = ocp.CheckpointManagerOptions(
+        read_only=True, best_fn=_score if kind == "best" else None
+    )
+    handler = ocp.StandardCheckpointHandler()
+    return ocp.CheckpointManager(folder.absolute() / kind, options=options, item_handlers=handler)
+
+
+def _score(metrics: dict[str, float]) -> float:
+    return metrics["score"]
+
+
 def _save(manager: ocp.CheckpointManager, step: int, tree: Any, metrics: Any = None) -> None:
     try:
         manager.save(step, args=ocp.args.StandardSave(tree), metrics=metrics, force=True)
@@ -69,8 +99,14 @@ def _restore(manager: ocp.CheckpointManager, step: int | None, shapes: Any) -> A
     # Naming a device of this machine lets a checkpoint from any other layout open.
     here = NamedSharding(Mesh(jax.local_devices()[:1], ("batch",)), PartitionSpec())
     target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), shapes)
-    try:
+    with _reading(manager, step):
         return manager.restore(step, args=ocp.args.StandardRestore(target))
+
+
+@contextlib.contextmanager
+def _reading(manager: ocp.CheckpointManager, step: int | None) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # TensorStore's failures arrive as bare exceptions.
         raise DrjaxError(
             f"Can't read the checkpoint {manager.directory / str(step)}: "

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from drjax import hosts
 from drjax.config import TrainConfig
 from drjax.data.pipeline import Batch
 from drjax.errors import DrjaxError
@@ -26,6 +27,7 @@ from drjax.training.validation import Validator
 
 _log = logging.getLogger(__name__)
 _FORECAST_SECONDS = 2
+_STEPS_BETWEEN_VOTES = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Loop:
     stepper: Stepper
     checkpoints: Checkpoints
     validator: Validator | None
-    log: RunLog
+    log: RunLog | None  # Only the main process has one.
     progress: RunProgress
 
     def run(self, state: State, batches: Iterator[Batch], until: int) -> State:
@@ -53,13 +55,14 @@ class Loop:
                     terms.append(latest)
                 if earlier:
                     self.progress.update(step - 1, self._finite_means(step - 1, earlier)["loss"])
-                earlier, stopping = terms, stop.is_set()
+                earlier, stopping = terms, _agree_to_stop(stop, step)
                 self._between_steps(step, state, terms, save=stopping or step == until)
                 if stopping and step < self.steps:
                     _log.info("Saved step %d. The same command resumes from there.", step)
+                    hosts.wait()
                     raise KeyboardInterrupt
         self.progress.update(until, self._finite_means(until, earlier)["loss"])
-        if stop.is_set() and until < self.steps:
+        if until < self.steps and any(hosts.gather(stop.is_set())):
             raise KeyboardInterrupt  # It came while that last step was being saved.
         return state
 
@@ -74,7 +77,7 @@ class Loop:
             elif started and (elapsed := time.monotonic() - started) > _FORECAST_SECONDS:
                 self.progress.forecast(elapsed / (done - 2) * self.stepper.micro_batches)
                 started = None
-            yield batch, first + done
+            yield self.stepper.place(batch), first + done
 
     def _between_steps(self, step: int, state: State, terms: list[LossTerms], save: bool) -> None:
         def due(interval: int) -> bool:
@@ -89,7 +92,7 @@ class Loop:
             raise self._diverged(step)
         if self.validator and validates:
             entry["validation"] = self.validator(step, model_variables(state.variables))
-        if validates or due(self.config.log_every):
+        if self.log and (validates or due(self.config.log_every)):
             self.log.write(step, entry)
         # The checkpoint comes last: whatever precedes it is redone if the process dies.
         if saves:
@@ -108,6 +111,12 @@ class Loop:
             f"The loss or the weights are not finite at step {step}. {kept} In another --workdir, "
             "lower --config.optimizer.learning_rate or set --config.optimizer.clip_norm=1."
         )
+
+
+def _agree_to_stop(stop: threading.Event, step: int) -> bool:
+    """A signal reaches the processes at different steps, and all must save the same one."""
+    is_due = jax.process_count() == 1 or step % _STEPS_BETWEEN_VOTES == 0
+    return is_due and any(hosts.gather(stop.is_set()))
 
 
 @jax.jit
@@ -131,7 +140,7 @@ def _noting_signals() -> Iterator[threading.Event]:
     def request_stop(*_: Any) -> None:
         stop.set()
         restore()
-        _log.info("Stopping after this step, to save it.")
+        _log.info("Stopping shortly, to save the run.")
 
     for number in numbers:
         signal.signal(number, request_stop)

@@ -1,7 +1,6 @@
 """Fits a recipe's batch to the machine, by accumulating gradients over parts of it."""
 
 import logging
-import math
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import optax
 import psutil
 from jax.sharding import Mesh
 
+from drjax import hosts
 from drjax.config import Config, TrainConfig
 from drjax.data.pipeline import Batch
 from drjax.errors import DrjaxError
@@ -37,9 +37,10 @@ def fit_to_memory(
 ) -> Stepper:
     """The compiled stepper with the largest micro-batch that fits. `example` is a batch of one."""
     limit = config.train.memory_gb * 1e9 if config.train.memory_gb else _device_memory()
+    limit = min(hosts.gather(limit))
     aim = min(limit, _CPU_AIM_BYTES) if jax.default_backend() == "cpu" else limit
     for size in _candidate_sizes(config.train, aim / activation_bytes(objective, shapes, example)):
-        mesh = Mesh(jax.local_devices()[: _devices_for(size)], ("batch",))
+        mesh = Mesh(_devices_for(size), ("batch",))
         parts = config.train.batch_size // size
         stepper = Stepper(
             objective,
@@ -48,6 +49,7 @@ def fit_to_memory(
             micro_batches=parts,
             seed=config.seed,
             average_steps=config.train.average_steps,
+            deterministic=config.train.deterministic,
         )
         batch = {k: jax.ShapeDtypeStruct((size, *v.shape[1:]), v.dtype) for k, v in example.items()}
         usage = stepper.compile(shapes, batch).memory_analysis()
@@ -67,8 +69,15 @@ def fit_to_memory(
 
 def _candidate_sizes(config: TrainConfig, examples_per_device: float) -> list[int]:
     sizes = [size for size in range(config.batch_size, 0, -1) if config.batch_size % size == 0]
+    if (config.micro_batch or config.batch_size) % (processes := jax.process_count()):
+        raise DrjaxError(
+            f"{processes} processes can't share {config.micro_batch or config.batch_size} examples "
+            f"equally. Set --config.train.{'micro_batch' if config.micro_batch else 'batch_size'} "
+            f"to a multiple of {processes}."
+        )
     if config.micro_batch is None:
-        return [size for size in sizes if size // _devices_for(size) <= max(1, examples_per_device)]
+        most = max(1, examples_per_device)
+        return [s for s in sizes if s % processes == 0 and s // len(_devices_for(s)) <= most]
     if config.micro_batch not in sizes:
         raise DrjaxError(
             f"train.micro_batch ({config.micro_batch}) must divide train.batch_size "
@@ -77,9 +86,12 @@ def _candidate_sizes(config: TrainConfig, examples_per_device: float) -> list[in
     return [config.micro_batch]
 
 
-def _devices_for(micro_batch: int) -> int:
-    """How many local devices can share a micro-batch equally."""
-    return math.gcd(micro_batch, jax.local_device_count())
+def _devices_for(micro_batch: int) -> list[Any]:
+    """The most devices that can share a micro-batch equally, as many from each process."""
+    each = [jax.local_devices(process) for process in range(jax.process_count())]
+    most = min(map(len, each))
+    count = max(n for n in range(1, most + 1) if micro_batch % (n * len(each)) == 0)
+    return [device for devices in each for device in devices[:count]]
 
 
 def activation_bytes(objective: Objective, shapes: State, example: Batch) -> int:

@@ -1,14 +1,18 @@
 """Finds where a model sees lesions on lesion-free photos, so that it can train on those places."""
 
+import functools
 import logging
 from pathlib import Path
 
+import jax
 import numpy as np
 
+from drjax import hosts
 from drjax.classes import lesion_classes
 from drjax.data.sampling import Mistakes, Sampler
 from drjax.files import replacing
 from drjax.inference.predictor import Predictor
+from drjax.parallel import in_threads
 
 _log = logging.getLogger(__name__)
 
@@ -20,14 +24,16 @@ _PLACES_PER_FRAME = 24
 def mistakes_at(step: int, folder: Path, predictor: Predictor, sampler: Sampler) -> Mistakes:
     """Stored in the run folder, since a run that resumes later no longer has that step's model."""
     path = folder / FOLDER / f"{step}.npy"
-    if not path.is_file():
-        _log.info(
-            "Step %d: looking for false lesions on %d frames.", step, len(sampler.lesion_free)
-        )
-        places = [_worst_places(predictor, sampler, index) for index in sampler.lesion_free]
+    if all(hosts.gather(path.is_file())):
+        return np.load(path)
+    _log.info("Step %d: looking for false lesions on %d frames.", step, len(sampler.lesion_free))
+    search = functools.partial(_worst_places, predictor, sampler)
+    ours = list(in_threads(search, hosts.share(sampler.lesion_free), jax.local_device_count()))
+    places = np.concatenate([frame for part in hosts.gather(ours) for frame in part])
+    if hosts.is_main():
         with replacing(path) as temporary:
-            np.save(temporary, np.concatenate(places))
-    return np.load(path)
+            np.save(temporary, places)
+    return places
 
 
 def _worst_places(predictor: Predictor, sampler: Sampler, index: int) -> Mistakes:

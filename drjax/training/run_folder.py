@@ -12,14 +12,27 @@ import filelock
 from flax.traverse_util import flatten_dict
 
 import drjax
+from drjax import hosts
 from drjax.config import Config
 from drjax.errors import DrjaxError
 from drjax.files import write_json
+from drjax.inference.bundle import FOLDER_IN_RUN, Card, read_card
+from drjax.inference.locating import fold_folder
 from drjax.recipes import as_json
 
-FORMAT_VERSION = 1
-_RECORD, _LOCK = "run.json", "run.lock"
-_CONTENTS = ("checkpoints", "bundle", "log.jsonl", "tensorboard", "validation.png", "mistakes")
+FORMAT_VERSION = 2
+RECORD, CARD, CHECKPOINTS = "run.json", "card.json", "checkpoints"
+_START, _LOCK = "start.json", "run.lock"
+_CONTENTS = (
+    CHECKPOINTS,
+    CARD,
+    _START,
+    "bundle",
+    "log.jsonl",
+    "tensorboard",
+    "validation.png",
+    "mistakes",
+)
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 # These say how far, how often and on what machine; the rest say which run it is.
 # So may `decision`, which has no effect on the weights.
@@ -30,20 +43,49 @@ _MAY_CHANGE = {
     "train.micro_batch",
     "train.memory_gb",
     "train.rematerialise",
+    "train.deterministic",
     "train.log_every",
     "train.checkpoint_every",
     "train.validate_every",
 }
 
 
+def check_kind(folder: Path, *, has_folds: bool) -> None:
+    """A folder is one run or a run of folds, so that --model is never in doubt."""
+    if (folder / RECORD).exists() if has_folds else fold_folder(folder, 0).exists():
+        raise DrjaxError(
+            f"{folder} holds another run, {'without' if has_folds else 'with'} data.split.folds. "
+            "Use another --workdir."
+        )
+
+
+def stored_start(folder: Path) -> Card | None:
+    """The card of the model that a run began from, which need not be there to resume it."""
+    return read_card(folder / _START) if _has_progress(folder) else None
+
+
 @contextlib.contextmanager
 def claim(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
-    """Holds the folder, unless it has a live run, another run or other files."""
+    """The main process holds the folder for all, which must see the same data and files."""
+    with _hold(folder, config, fingerprint) if hosts.is_main() else contextlib.nullcontext():
+        hosts.wait()
+        views = hosts.gather((fingerprint, as_json(config), (folder / RECORD).exists()))
+        if any(view != views[0] for view in views):
+            raise DrjaxError(
+                f"The processes differ in their recipe, their data, or in seeing {folder}. "
+                "Use one command and a shared file system."
+            )
+        yield
+
+
+@contextlib.contextmanager
+def _hold(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
+    """Unless it has a live run, another run or other files."""
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / _RECORD).exists():
+    if not (folder / RECORD).exists():
         for name in _CONTENTS:
             if (folder / name).exists():
-                raise DrjaxError(f"{folder} holds {name} but no {_RECORD}. Use another --workdir.")
+                raise DrjaxError(f"{folder} holds {name} but no {RECORD}. Use another --workdir.")
     try:
         lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
     except filelock.Timeout as error:
@@ -51,14 +93,26 @@ def claim(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
             f"Another process is training in {folder}. Stop it, or use another --workdir."
         ) from error
     with lock:
-        if (folder / _RECORD).exists():
+        if (folder / RECORD).exists():
             _check_same_run(folder, config, fingerprint)
         else:
             record_run(folder, config, fingerprint)
         yield
 
 
-def record_run(folder: Path, config: Config, fingerprint: str) -> None:
+def record_run(
+    folder: Path,
+    config: Config,
+    fingerprint: str,
+    card: Card | None = None,
+    start: Card | None = None,
+) -> None:
+    """With `card`, a checkpoint can become a bundle before the run ends."""
+    if not hosts.is_main():
+        return
+    for name, content in ((CARD, card), (_START, start)):
+        if content is not None:
+            content.save(folder / name)
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     record = {
         "format_version": FORMAT_VERSION,
@@ -66,18 +120,23 @@ def record_run(folder: Path, config: Config, fingerprint: str) -> None:
         "data_fingerprint": fingerprint,
         "versions": {"drjax": drjax.__version__, "python": platform.python_version(), **versions},
     }
-    write_json(folder / _RECORD, record)
+    write_json(folder / RECORD, record)
+
+
+def _has_progress(folder: Path) -> bool:
+    saved = (path.name.isdigit() for path in folder.glob(f"{CHECKPOINTS}/*/*"))
+    return any(saved) or (folder / FOLDER_IN_RUN).exists()
 
 
 def _check_same_run(folder: Path, config: Config, fingerprint: str) -> None:
     try:
-        record: dict[str, Any] = json.loads((folder / _RECORD).read_bytes())
+        record: dict[str, Any] = json.loads((folder / RECORD).read_bytes())
         if record["format_version"] > FORMAT_VERSION:
             raise DrjaxError(f"{folder} was written by a newer drjax. Upgrade drjax.")
         before = flatten_dict(record["config"], sep=".")
         same_data = record["data_fingerprint"] == fingerprint
     except (ValueError, KeyError, TypeError) as error:
-        raise DrjaxError(f"{folder / _RECORD} is damaged ({error}). Restore it.") from error
+        raise DrjaxError(f"{folder / RECORD} is damaged ({error}). Restore it.") from error
     now = flatten_dict(as_json(config), sep=".")
     # A field that is newer than the run had its default then.
     before = flatten_dict(as_json(Config()), sep=".") | before
@@ -89,7 +148,7 @@ def _check_same_run(folder: Path, config: Config, fingerprint: str) -> None:
     if not same_data:
         differences.append("the training photos or masks differ")
     # A start that failed before its first checkpoint left nothing to protect.
-    if differences and (any(folder.glob("checkpoints/*/[0-9]*")) or (folder / "bundle").exists()):
+    if differences and _has_progress(folder):
         raise DrjaxError(
             f"{folder} holds another run: {'; '.join(differences)}. "
             "Use another --workdir, or delete that folder."

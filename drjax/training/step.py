@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
@@ -14,6 +15,11 @@ from drjax.tasks.base import LossTerms, Objective
 
 # The default schedule starts independent work early, which holds a third more memory.
 _CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+# No atomic sums, and no choice of kernels by timing them.
+_DETERMINISTIC_OPTIONS: dict[str, Any] = {
+    "xla_gpu_deterministic_ops": True,
+    "xla_gpu_autotune_level": 0,
+}
 # The collection that holds a moving average of all the others.
 AVERAGE = "average"
 
@@ -44,6 +50,7 @@ class Stepper:
         micro_batches: int = 1,
         seed: int = 0,
         average_steps: int | None = None,
+        deterministic: bool = False,
     ) -> None:
         self.micro_batches = micro_batches
         self.replicated = NamedSharding(mesh, PartitionSpec())
@@ -51,27 +58,33 @@ class Stepper:
         self._optimizer: Any = optimizer
         if micro_batches > 1:
             self._optimizer = optax.MultiSteps(optimizer, micro_batches)
-        split = NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
+        self._split = NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
+        options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
         self.advance = jax.jit(
             self._advance,
-            in_shardings=(self.replicated, split, None),
+            in_shardings=(self.replicated, self._split, None),
             out_shardings=self.replicated,
             donate_argnums=0,
-            compiler_options=_CPU_OPTIONS if jax.default_backend() == "cpu" else None,
+            compiler_options=options | (_DETERMINISTIC_OPTIONS if deterministic else {}),
         )
 
     def start(self, state: State) -> State:
         """Puts a stored state on the mesh, with room to accumulate gradients."""
-        if self.micro_batches > 1:
-            room = self._optimizer.init(state.variables["params"])
-            state = state._replace(optimizer=room._replace(inner_opt_state=state.optimizer))
-        return jax.device_put(state, self.replicated)
+        # Copies, since a step overwrites its state in place.
+        state = jax.tree.map(np.array, self._with_room(state))
+        return jax.make_array_from_process_local_data(self.replicated, state)
+
+    def place(self, batch: Batch) -> Batch:
+        """Joins this process's part of a batch with the other processes' parts."""
+        if jax.process_count() == 1:
+            return batch
+        return jax.make_array_from_process_local_data(self._split, batch)
 
     def compile(self, shapes: State, batch: Any) -> Any:
         """Compiles `advance` ahead of its first call, from a stored state's shapes."""
         placed = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.replicated),
-            jax.eval_shape(self.start, shapes),
+            jax.eval_shape(self._with_room, shapes),
         )
         return self.advance.lower(placed, batch, 0).compile()
 
@@ -81,6 +94,12 @@ class Stepper:
         return (
             state._replace(optimizer=optimizer.inner_opt_state) if self.micro_batches > 1 else state
         )
+
+    def _with_room(self, state: State) -> State:
+        if self.micro_batches == 1:
+            return state
+        room = self._optimizer.init(state.variables["params"])
+        return state._replace(optimizer=room._replace(inner_opt_state=state.optimizer))
 
     def _advance(self, state: State, batch: Batch, call: Int[Array, ""]) -> tuple[State, LossTerms]:
         # The key comes from the call's number, so a resumed run draws what an unbroken one would.

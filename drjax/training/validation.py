@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from drjax import hosts
 from drjax.data.builders import Record
 from drjax.data.dataset import Dataset
 from drjax.evaluation.scoring import Scores, score_photos
@@ -35,15 +36,17 @@ class Validator:
     def __call__(self, step: int, variables: Variables) -> dict[str, Any]:
         """Keeps the best variables with their picture, and returns the scores to log."""
         predictor = Predictor(Bundle(self.card, variables), self.task, crf=False)
-        scores = score_photos(
-            self.dataset, self.records, lambda _, image: predictor(image), detailed=False
-        )
+        scores = validation_scores(self.dataset, self.records, predictor)
         rank = self.task.rank(scores.metrics)
         if rank is not None:
             self.checkpoints.offer_best(step, variables, rank)
-        if self.checkpoints.best_step in (step, None):
+        if self.checkpoints.best_step in (step, None) and scores.example and hosts.is_main():
             save_picture(scores.example, self.folder / PICTURE)
         return {"score": rank, **_report(step, scores)}
+
+
+def validation_scores(dataset: Dataset, records: Sequence[Record], predictor: Predictor) -> Scores:
+    return score_photos(dataset, records, lambda _, image: predictor(image), detailed=False)
 
 
 def _report(step: int, scores: Scores) -> dict[str, Any]:

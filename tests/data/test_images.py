@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter, ImageOps
 
-from drjax.data.images import decode_mask, decode_photo
+from drjax.data.images import decode_photo
+from drjax.data.masks import decode_mask
 from drjax.errors import DrjaxError
 from tests.trees import drawing, red_palette
 

@@ -14,7 +14,7 @@ RECORDS = [
         (9, 9),
         (1, n % 9, 1, 28 <= n < 54, 1),
         "",
-        "",
+        f"digest {n}",
         source="idrid",
         graded=(True,) * 5,
         lesion_free=False,

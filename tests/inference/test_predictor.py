@@ -103,4 +103,4 @@ def test_a_frame_too_large_for_memory_is_tiled_and_its_lesions_counted_once(monk
     monkeypatch.setattr("drjax.inference.predictor._CPU_TILE_BYTES", 0.1)
     (lesion,) = model(photo).lesions
     assert lesion.box == (100, 300, 900, 600)
-    assert max(model._tile_size((900, 1000))) < 600
+    assert max(model._tile_sizes[900, 1000]) < 600

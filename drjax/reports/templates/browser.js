@@ -3,6 +3,7 @@ const $ = (selector) => document.querySelector(selector);
 const [list, view] = [$("#photos tbody"), $("#view")];
 const headings = [...document.querySelectorAll("th")];
 const switchOf = (name) => $(`input[value="${name}"]`);
+const outlineOf = (name) => $(`path[data-class="${name}"]`);
 let chosen, lesions = [], visited = -1;
 
 function choose(row) {
@@ -26,7 +27,7 @@ function choose(row) {
 // Each photo's script calls this. It may arrive after another photo was chosen.
 function showFindings(findings) {
   if (document.currentScript.row !== chosen) return;
-  for (const [name, path] of Object.entries(findings.paths)) $(`#${name}`).setAttribute("d", path);
+  for (const [name, path] of Object.entries(findings.paths)) outlineOf(name).setAttribute("d", path);
   lesions = findings.lesions.sort((a, b) => b[5] - a[5]);
   $("#detail").textContent = "Scroll to zoom, and drag to move.";
 }
@@ -70,7 +71,7 @@ $("#in").onclick = () => zoom(1.6);
 $("#out").onclick = () => zoom(1 / 1.6);
 $("#fit").onclick = fit;
 $("#tools").onchange = ({ target }) => {
-  $(`#${target.value}`).style.display = target.checked ? "" : "none";
+  outlineOf(target.value).style.display = target.checked ? "" : "none";
 };
 view.addEventListener("wheel", (event) => {
   event.preventDefault();

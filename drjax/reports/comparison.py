@@ -1,0 +1,60 @@
+"""A comparison of evaluations as HTML, Markdown, CSV and LaTeX."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from drjax.files import write_bytes
+from drjax.metrics.bootstrap import SCORES
+from drjax.reports.pages import NOTICE, write_page
+from drjax.reports.scores import PAPER_SCORES, resampled
+from drjax.reports.tables import Table, in_latex, in_markdown, percent, with_interval, write_csv
+
+
+class Comparison(NamedTuple):
+    """`rows` are those of comparison.csv. Differences are from the first of `names`."""
+
+    names: list[str]
+    photos: int
+    groups: int
+    rows: list[dict[str, Any]]
+    cautions: list[str]
+
+
+def comparison_tables(comparison: Comparison) -> list[Table]:
+    """One for each score, then the paper's scores."""
+    cells = {(r["evaluation"], r["class"], r["score"]): r for r in comparison.rows}
+    names, over = comparison.names, resampled(comparison.photos, comparison.groups)
+    tables = []
+    for score in SCORES:
+        rows = []
+        for label in dict.fromkeys(c for _, c, key in cells if key == score):
+            own = [cells[name, label, score] for name in names]
+            values = [_cell(row, "value", "") for row in own]
+            differences = [_cell(row, "difference", "difference_") for row in own[1:]]
+            rows.append([label.replace("lesion_mean", "lesion mean"), *values, *differences])
+        header = ["", *names, *(f"{name} minus {names[0]}" for name in names[1:])]
+        tables.append(Table(f"{score} in %, with 95% intervals over {over}", header, rows))
+    paper = [
+        [score, *(percent(cells[name, "paper", score]["value"]) for name in names)]
+        for score in PAPER_SCORES
+        if (names[0], "paper", score) in cells
+    ]
+    title = "The paper's scores in %, with one label a pixel"
+    return tables + [Table(title, ["", *names], paper)] * bool(paper)
+
+
+def write_comparison(out: Path, comparison: Comparison) -> None:
+    tables = comparison_tables(comparison)
+    write_csv(comparison.rows, out / "comparison.csv")
+    notes = [Table("Cautions", [""], [[text] for text in comparison.cautions])]
+    for suffix, form in (("md", in_markdown), ("tex", in_latex)):
+        text = "\n".join(map(form, tables + notes * bool(comparison.cautions)))
+        content = f"{text}\n{'% ' * (suffix == 'tex')}{NOTICE}\n"
+        write_bytes(out / f"comparison.{suffix}", content.encode(errors="backslashreplace"))
+    values = {"title": "Comparison", "tables": tables, "cautions": comparison.cautions}
+    write_page(out / "comparison.html", "comparison.html", **values)
+
+
+def _cell(row: dict[str, Any], key: str, prefix: str) -> str:
+    interval = row[f"{prefix}low"], row[f"{prefix}high"]
+    return with_interval(row[key], None if None in interval else interval, "+" * bool(prefix))

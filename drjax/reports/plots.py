@@ -1,0 +1,67 @@
+"""An evaluation's curves and confusion matrix, as PNG."""
+
+import io
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from drjax.reports.scores import Metrics
+
+
+def plots(metrics: Metrics) -> dict[str, bytes]:
+    """By caption."""
+    drawings = {
+        "Precision and recall of pixels. Dots mark the model's masks.": _precision_recall,
+        "FROC: lesions found against false detections. Dots mark the model's masks.": _froc,
+        "Confusion matrix: where each true label's pixels went, %.": _confusion,
+    }
+    pictures = {}
+    for caption, draw in drawings.items():
+        figure, file = Figure((4.6, 4), 150, layout="constrained"), io.BytesIO()
+        draw(figure.subplots(), metrics)
+        figure.savefig(file, format="png", metadata={"Software": None})
+        pictures[caption] = file.getvalue()
+    return pictures
+
+
+def _precision_recall(axes: Axes, metrics: Metrics) -> None:
+    for name, curve in metrics["precision_recall"].items():
+        _curve(axes, metrics, name, (curve, metrics["classes"][name]), "recall", "precision")
+    axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02))
+
+
+def _froc(axes: Axes, metrics: Metrics) -> None:
+    for name, scores in metrics["lesion_level"].items():
+        _curve(axes, metrics, name, (scores["froc"], scores), "false_per_photo", "sensitivity")
+    axes.set_xscale("symlog", linthresh=1)
+    axes.set(xlabel="False detections a photo", ylabel="Sensitivity", xlim=(0, 300))
+    axes.set_xticks((0, 1, 10, 100), ("0", "1", "10", "100"))
+
+
+def _curve(
+    axes: Axes, metrics: Metrics, name: str, sources: tuple[Metrics, Metrics], x: str, y: str
+) -> None:
+    """`sources` hold the curve's points, and the masks' one."""
+    axes.set_ylim(0, 1.02)
+    axes.grid(True, alpha=0.3)
+    if metrics["classes"][name]["ap"] is None:
+        return
+    colour = f"C{list(metrics['classes']).index(name)}"
+    line, dot = (np.array([source[x], source[y]], float) for source in sources)
+    axes.plot(*line, color=colour, label=name)
+    axes.plot(*dot, "o", color=colour)
+    axes.legend(loc="best", fontsize="small")
+
+
+def _confusion(axes: Axes, metrics: Metrics) -> None:
+    labels, counts = metrics["paper"]["labels"], np.array(metrics["paper"]["confusion"])
+    shares = 100 * counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+    axes.set_xticks(range(len(labels)), labels, rotation=35, ha="right")
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(xlabel="Predicted", ylabel="True")
+    for (row, column), share in np.ndenumerate(shares):
+        if counts[row].any():
+            colour = "white" if share > 55 else "black"
+            axes.text(column, row, f"{share:.1f}", color=colour, ha="center", va="center", size=8)

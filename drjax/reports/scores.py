@@ -1,0 +1,68 @@
+"""The tables that show a metrics.json."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from drjax.reports.tables import Table, percent, with_interval
+
+Metrics = Mapping[str, Any]
+
+PAPER_SCORES = ("global_accuracy", "mean_accuracy", "mean_iou", "weighted_iou", "mean_bf")
+_LESION_SCORES = ("sensitivity", "sensitivity_at_1", "sensitivity_at_10")
+
+
+def subject(metrics: Metrics) -> str:
+    """What was scored, and on which photos."""
+    aids = [name for name, key in (("the CRF", "crf"), ("four flips", "tta")) if metrics.get(key)]
+    photos = f"{metrics['photos']} {metrics['dataset']} photos ({metrics['split']})"
+    owner = metrics.get("network", "prediction files")
+    return f"{owner} on {photos}" + (f" with {' and '.join(aids)}" if aids else "")
+
+
+def resampled(photos: int, groups: int) -> str:
+    return f"{photos} photos" if groups == photos else f"{groups} patients"
+
+
+def main_tables(metrics: Metrics) -> Iterator[Table]:
+    rows = {**metrics["classes"], "lesion mean": metrics["lesion_mean"]}
+    yield _table(f"Pixel scores of {subject(metrics)}, %", rows, list(metrics["lesion_mean"]))
+    title = "The paper's scores, with one label a pixel, %"
+    yield _table(title, {"": metrics["paper"]}, PAPER_SCORES)
+    title = "Lesions found, %: by the masks, and at 1 and 10 false detections a photo"
+    found = _table(title, metrics["lesion_level"], _LESION_SCORES)
+    false = [row["false_per_photo"] for row in metrics["lesion_level"].values()]
+    cells = [
+        [*row, "-" if n is None else f"{n:.1f}"] for row, n in zip(found.rows, false, strict=True)
+    ]
+    yield Table(title, [*found.header, "false a photo"], cells)
+    if healthy := metrics.get("lesion_free"):
+        counts = f"{healthy['median_false_lesions']:g}", f"{healthy['mean_false_lesions']:.1f}"
+        title = f"False lesions on each of {healthy['photos']} lesion-free photos"
+        yield Table(title, ("", "median", "mean"), [("", *counts)])
+    if boxes := metrics.get("boxes"):
+        scores = {**boxes["classes"], "lesion mean": boxes["lesion_mean"]}
+        yield _table("Boxes, %", scores, ("ap", "iou"))
+
+
+def interval_table(metrics: Metrics) -> Table:
+    spread = metrics["intervals"]
+    pairs = {name: (row, spread["classes"][name]) for name, row in metrics["classes"].items()}
+    pairs["lesion mean"] = metrics["lesion_mean"], spread["lesion_mean"]
+    keys = list(spread["lesion_mean"])
+    rows = [[n, *(with_interval(s[k], i[k]) for k in keys)] for n, (s, i) in pairs.items()]
+    over = resampled(metrics["photos"], spread["groups"])
+    return Table(f"Scores with 95% bootstrap intervals over {over}, %", ["", *keys], rows)
+
+
+def paper_tables(metrics: Metrics) -> Iterator[Table]:
+    paper = metrics["paper"]
+    columns = "accuracy", "precision", "iou", "bf"
+    yield _table("The paper's scores by class, %. Accuracy is recall.", paper["classes"], columns)
+    pairs = zip(paper["labels"], paper["confusion"], strict=True)
+    rows = [[name, *(f"{count:,}" for count in counts)] for name, counts in pairs]
+    yield Table("Confusion matrix in pixels, with the truth in rows", ["", *paper["labels"]], rows)
+
+
+def _table(title: str, rows: Mapping[str, Metrics], columns: Sequence[str]) -> Table:
+    cells = [[name, *(percent(row[key]) for key in columns)] for name, row in rows.items()]
+    return Table(title, ["", *columns], cells)
