@@ -26,8 +26,9 @@ def _compare(arguments: Arguments) -> None:
     from drjax.reports.comparison import comparison_tables
     from drjax.reports.tables import in_terminal
 
-    headline = comparison_tables(compare(arguments.paths, _FLAGS.out))[0]
-    announce(in_terminal(headline), f"Open {Path(_FLAGS.out, 'comparison.html')}.")
+    comparison = compare(arguments.paths, _FLAGS.out)
+    notes = *comparison.cautions, f"Open {Path(_FLAGS.out, 'comparison.html')}."
+    announce(in_terminal(comparison_tables(comparison)[0]), "\n".join(notes))
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -13,7 +13,7 @@ from drjax.evaluation.stored import Evaluation, read_results
 from drjax.metrics.bootstrap import LESION_MEAN, SCORES, Counts, draw_scores, middle
 from drjax.metrics.undefined import mean
 from drjax.reports.comparison import Comparison, write_comparison
-from drjax.reports.scores import PAPER_SCORES
+from drjax.reports.scores import PAPER_SCORES, too_few
 
 _COLUMNS = (
     *("evaluation", "class", "score", "value", "low", "high"),
@@ -47,7 +47,8 @@ def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) ->
         own = [list(result.counts)[at or 0] for at in positions(classes, list(result.counts))]
         spelt = dict(zip(classes, own, strict=True))
         counts = _paired_counts(first, result, spelt, f"{first_name} and {name}")
-        draws, values = draw_scores(counts, first.groups), _values(result, spelt)
+        values = _values(result, spelt)
+        draws = draw_scores(counts, first.groups, values)
         reference = reference or (draws, values)
         for label in values:
             intervals, gaps = middle(draws[label]), middle(draws[label] - reference[0][label])
@@ -65,6 +66,7 @@ def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) ->
         for use in ("trained", "validated")
         if (photos := result.metrics.get(f"{use}_on"))
     ]
+    cautions += too_few(len(first.names), len(set(first.groups)))
     if not is_whole:
         cautions.append(f"Only the classes that all have are compared: {', '.join(classes)}.")
     comparison = Comparison(list(results), len(first.names), len(set(first.groups)), rows, cautions)

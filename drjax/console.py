@@ -1,6 +1,7 @@
 """The one console that messages and progress bars share, so that neither garbles the other."""
 
 import logging
+import warnings
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -31,3 +32,5 @@ def show_messages() -> None:
     logger.setLevel(logging.INFO)
     # TFDS and Orbax warn there about routine things, such as a cache that is not built yet.
     logging.getLogger("absl").setLevel(logging.ERROR)
+    # drjax has its own limit on a photo's size.
+    warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")

@@ -1,9 +1,12 @@
+import dataclasses
+
 import jax
 import numpy as np
 
 from drjax.classes import CLASSES
-from drjax.config import CrfConfig, SplitConfig
-from drjax.inference.bundle import Card, Preprocessing, Provenance
+from drjax.config import CrfConfig, ModelConfig, SplitConfig
+from drjax.inference.bundle import Bundle, Card, Preprocessing, Provenance
+from drjax.tasks import build_task
 
 
 def normal(*shape):
@@ -38,3 +41,25 @@ def card(model, framing="full", scale=1.0, **crf):
     return Card(
         model, CLASSES, Preprocessing(framing, scale), thresholds, CrfConfig(**crf), provenance
     )
+
+
+def random_variables(shapes, seed=0):
+    """Unlike initial ones, these hide nothing behind zeros, and need no compiling."""
+    rng = np.random.default_rng(seed)
+
+    def leaf(path, shape):
+        values = rng.standard_normal(shape.shape, np.float32)
+        if path[-1].key == "kernel":
+            return values / np.float32(np.prod(shape.shape[:-1]) ** 0.5)
+        return np.asarray(0.1 * values + np.float32(path[-1].key in ("var", "scale")))
+
+    return jax.tree.map_with_path(leaf, shapes)
+
+
+def saved(folder, seed=0, head="sigmoid", scale=1.0, model=None, **changes):
+    """An untrained bundle, by default of a tiny network. `changes` are to its card."""
+    model = model or ModelConfig("Simple", {"width": 4, "depth": 1}, head=head)
+    own = dataclasses.replace(card(model, scale=scale), **changes)
+    shapes = jax.eval_shape(build_task(model, own.classes).initialise, jax.random.key(0))
+    Bundle(own, random_variables(shapes, seed)).save(folder)
+    return folder

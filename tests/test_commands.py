@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from drjax import evaluate, predict, train
+from drjax import compare, evaluate, export, predict, train
 
 
 def run(*arguments, cwd=None):
@@ -30,12 +30,17 @@ def test_the_demo_learns_and_is_scored_on_held_out_photos(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", [["drjax"], ["drjax.train"], ["drjax", "evaluate"], ["drjax.predict"]]
+    "command",
+    [
+        ["drjax"],
+        ["drjax", "evaluate"],
+        *([f"drjax.{name}"] for name in ("train", "predict", "prepare", "compare", "export")),
+    ],
 )
 def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
     result = run("-X", "importtime", "-m", *command, "--help")
     assert len(result.stdout.splitlines()) <= 24
-    assert re.search(r"drjax (train --config=|evaluate --model=|predict --sample)", result.stdout)
+    assert re.search(r"drjax \w+ (--\w+|scores/)", result.stdout)
     assert "jaxlib" not in result.stderr
 
 
@@ -68,12 +73,17 @@ def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
         (train, ["--config=demo", "--config.decision.thresholds.MAA=0.3"], "Did you mean 'MA'?"),
         (train, ["--config=demo", "--config.decision.thresholds.MA=50"], "less than 1"),
         (evaluate, ["--out=x", "--model=gone"], "gone is neither a bundle"),
+        (train, ["--config=finetune", "--model=gone"], "gone is neither a bundle"),
+        (compare, ["a", "--out=x"], "two or more"),
+        (compare, ["a", "b", "--out=x"], "holds no whole evaluation"),
+        (export, ["--out=x", "--size=big"], "HEIGHTxWIDTH"),
+        (export, ["--out=x", "--checkpoint=best"], "It keeps: none"),
     ],
 )
 def test_mistakes_get_a_short_message(
     command, arguments, message, capsys, monkeypatch, tmp_path, empty_cache
 ):
-    monkeypatch.setattr(command, "set_up_process", lambda **_: None)
+    monkeypatch.setattr(command, "set_up_process", lambda **_: None, raising=False)
     monkeypatch.chdir(tmp_path)
     assert command.main(arguments) == 1
     error = capsys.readouterr().err

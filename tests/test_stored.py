@@ -1,35 +1,57 @@
-"""What earlier versions stored must open whole. `stored/format_1` is a run of `recipe()`."""
+"""What any released version stored must open whole.
+
+`stored/format_N` is a two-step run of `stored_recipe`, whose bundle has that format. Add one for
+each new format, and never change the others.
+"""
 
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import drjax
 from drjax.data import synthetic
-from drjax.training import train
+from drjax.exporting import export
+from drjax.inference.bundle import FORMAT_VERSION
+from drjax.training import run_folder, train
 from tests.trees import tiny_config
 
-STORED = Path(__file__).parent / "stored/format_1"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
+STORED = Path(__file__).parent / "stored"
+FORMATS = [STORED / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
 
 
-def recipe(steps=2):
+def stored_recipe(steps=2):
     config = tiny_config(steps=steps)
     config.augment.flips, config.augment.rotation, config.augment.colour = True, 20, 0.2
     return config
 
 
-def test_a_format_1_bundle_gives_the_probabilities_it_gave_then():
-    probabilities = drjax.load(STORED / "run")(synthetic.draw(0)[0]).prediction.probabilities
-    np.testing.assert_allclose(
-        probabilities[:, ::128, 80::80], EXPECTED["probabilities"], rtol=1e-4
-    )
+def expected(stored, key):
+    return json.loads((stored / "expected.json").read_text())[key]
 
 
-def test_a_format_1_run_continues_as_it_would_have_then(tmp_path):
-    run = shutil.copytree(STORED / "run", tmp_path / "run")
-    train(recipe(steps=4), run, data="synthetic")
+def test_every_format_has_a_stored_example():
+    def versions(name):
+        return {json.loads((s / name).read_text())["format_version"] for s in FORMATS}
+
+    assert versions("run/bundle/bundle.json") == set(range(1, FORMAT_VERSION + 1))
+    assert versions("run/run.json") == set(range(1, run_folder.FORMAT_VERSION + 1))
+
+
+@pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)
+def test_its_bundle_and_its_checkpoint_give_the_probabilities_they_gave_then(stored, tmp_path):
+    for model in (stored / "run", export(stored / "run", tmp_path, checkpoint="latest")):
+        planes = drjax.load(model)(synthetic.draw(0)[0]).prediction.probabilities
+        np.testing.assert_allclose(
+            planes[:, ::128, 80::80], expected(stored, "probabilities"), 1e-4
+        )
+
+
+@pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)
+def test_its_run_continues_as_it_would_have_then(stored, tmp_path):
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    train(stored_recipe(steps=4), run, data="synthetic")
     losses = [json.loads(line)["loss"] for line in (run / "log.jsonl").read_text().splitlines()]
-    np.testing.assert_allclose(losses, EXPECTED["losses"], rtol=1e-3)
+    np.testing.assert_allclose(losses, expected(stored, "losses"), rtol=1e-3)

@@ -4,6 +4,7 @@ import functools
 
 import cv2
 import numpy as np
+import pytest
 from PIL import Image
 
 from drjax import shipped
@@ -82,3 +83,26 @@ def tiny_config(**train):
         optimizer=OptimizerConfig(learning_rate=0.01),
         train=TrainConfig(**{"steps": 4, "batch_size": 4, "log_every": 1} | train),
     )
+
+
+def save_dicom(pixels, path, colours="RGB", bits=8):
+    pydicom = pytest.importorskip("pydicom")
+    if colours != "RGB":
+        pixels = pydicom.pixels.convert_color_space(pixels, "RGB", colours)
+    file = pydicom.Dataset()
+    file.PatientName = file.PatientID = "PATIENT-0042"
+    file.SOPClassUID = pydicom.uid.OphthalmicPhotography8BitImageStorage
+    file.set_pixel_data(pixels if bits == 8 else pixels.astype("u2") << (bits - 8), colours, bits)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file.save_as(path, enforce_file_format=True)
+
+
+def write_own(root, numbers=range(1, 9), names=CLASSES, photo="images/{}.png", mask=None):
+    """A user's set. The patterns take a stem, and `mask` then a class."""
+    for number in numbers:
+        image, planes = drawing(number)
+        save(image, root / photo.format(f"eye{number}"))
+        for name, plane in zip(names, planes, strict=True):
+            if name and plane.any():
+                save(plane, root / (mask or "masks/{1}/{0}.png").format(f"eye{number}", name))
+    return root

@@ -19,9 +19,9 @@ HALF_COVERED = 128
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".dcm", ".dicom")
 MOST_PIXELS = 200_000_000
-# Pillow refuses twice its own limit and warns below that. Ours takes its place.
+# Pillow refuses twice this setting, which by default is a little under our limit.
 if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS // 2)
 # By EXIF orientation. Pillow's `exif_transpose` rewrites the other tags, and fails on odd ones.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -39,9 +39,10 @@ class Ensemble:
             for field in ("thresholds", "confidences")
         }
         is_softmax = all(member.card.model.head == "softmax" for member in members)
+        networks = dict.fromkeys(str(member.card.model.network) for member in members)
         model = dataclasses.replace(
             first.model,
-            network=" + ".join(str(member.card.model.network) for member in members),
+            network=f"{' and '.join(networks)} ({len(members)} models)",
             head="softmax" if is_softmax else "sigmoid",
         )
         one_disc = any(member.card.one_disc for member in members)

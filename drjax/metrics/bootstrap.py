@@ -15,9 +15,12 @@ from drjax.metrics.undefined import Score, mean
 SCORES = ("ap", "aupr11", "iou", "dice")
 LESION_MEAN = "lesion_mean"
 _DRAWS = 1000
+# With fewer photos or patients, percentile intervals are far too narrow.
+FEWEST_GROUPS = 10
 
 # For each photo, one class's pixels hit, predicted and true, then its coarse histogram.
 Counts = Int32[np.ndarray, "photos counts"]
+Pooled = Mapping[str, Mapping[str, Score]]
 # NaN where a score is undefined.
 Draws = Float[np.ndarray, "draws scores"]
 
@@ -31,10 +34,13 @@ def counts_of(photos: Sequence[PhotoCounts], name: str) -> Counts:
     return counts
 
 
-def draw_scores(counts: Mapping[str, Counts], groups: Sequence[Hashable]) -> dict[str, Draws]:
+def draw_scores(
+    counts: Mapping[str, Counts], groups: Sequence[Hashable], pooled: Pooled
+) -> dict[str, Draws]:
     """Of each class and of `LESION_MEAN`. Photos of one group are drawn together.
 
     The draws depend on `groups` alone, so two models' scores on the same photos are paired.
+    Coarse bins put `ap` a little low, so its draws are shifted to meet the exact `pooled` score.
     """
     numbers = {group: index for index, group in enumerate(dict.fromkeys(groups))}
     count = len(numbers)
@@ -42,6 +48,10 @@ def draw_scores(counts: Mapping[str, Counts], groups: Sequence[Hashable]) -> dic
     # Float64 holds these sums exactly, and its product is far faster than int64's.
     repeats = drawn[:, [numbers[group] for group in groups]].astype(float)
     scores = {name: list(map(_scores, repeats @ table)) for name, table in counts.items()}
+    for name, table in counts.items():
+        shift = (pooled[name]["ap"] or 0) - (_scores(table.sum(0, float))[0] or 0)
+        for draw in scores[name]:
+            draw[0] = draw[0] and min(draw[0] + shift, 1)
     lesions = [scores[name] for name in lesion_classes(list(counts))]
     scores[LESION_MEAN] = [
         [mean(each[draw][key] for each in lesions) for key in range(len(SCORES))]
@@ -58,8 +68,10 @@ def middle(draws: Draws) -> dict[str, list[float] | None]:
     }
 
 
-def intervals(counts: Mapping[str, Counts], groups: Sequence[Hashable]) -> dict[str, Any]:
-    draws = draw_scores(counts, groups)
+def intervals(
+    counts: Mapping[str, Counts], groups: Sequence[Hashable], pooled: Pooled
+) -> dict[str, Any]:
+    draws = draw_scores(counts, groups, pooled)
     return {
         "classes": {name: middle(draws[name]) for name in counts},
         LESION_MEAN: middle(draws[LESION_MEAN]),

@@ -95,7 +95,9 @@ class Scorer:
             }
         pixel_level = summarise(self._photos, self._histograms, self._classes)
         groups = [object() if group is None else group for group in self._groups]
-        spread = intervals(self.counts(), groups) if self._detailed and groups else None
+        spread = None
+        if self._detailed and groups:
+            spread = intervals(self.counts(), groups, pixel_level["classes"])
         return pixel_level | {"lesion_level": lesion_level, "intervals": spread}
 
     def rows(self) -> list[dict[str, Any]]:

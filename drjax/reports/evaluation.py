@@ -25,6 +25,7 @@ def write_evaluation(path: Path, metrics: scores.Metrics, worst: Sequence[PoorPh
         title="Evaluation",
         subject=scores.subject(metrics),
         metrics=metrics,
+        cautions=scores.too_few(metrics["photos"], metrics["intervals"]["groups"]),
         headline=scores.interval_table(metrics),
         plots=plots(metrics),
         tables=[*scores.main_tables(metrics), *scores.paper_tables(metrics)],

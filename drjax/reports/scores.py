@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from drjax.metrics.bootstrap import FEWEST_GROUPS
 from drjax.reports.tables import Table, percent, with_interval
 
 Metrics = Mapping[str, Any]
@@ -16,11 +17,19 @@ def subject(metrics: Metrics) -> str:
     aids = [name for name, key in (("the CRF", "crf"), ("four flips", "tta")) if metrics.get(key)]
     photos = f"{metrics['photos']} {metrics['dataset']} photos ({metrics['split']})"
     owner = metrics.get("network", "prediction files")
+    if metrics.get("cross_validated"):
+        photos += ", each scored by the fold that held it out"
     return f"{owner} on {photos}" + (f" with {' and '.join(aids)}" if aids else "")
 
 
 def resampled(photos: int, groups: int) -> str:
     return f"{photos} photos" if groups == photos else f"{groups} patients"
+
+
+def too_few(photos: int, groups: int) -> list[str]:
+    """A caution, if the intervals need one."""
+    caution = f"With only {resampled(photos, groups)}, the intervals are too narrow to trust."
+    return [caution] * (groups < FEWEST_GROUPS)
 
 
 def main_tables(metrics: Metrics) -> Iterator[Table]:

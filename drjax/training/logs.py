@@ -7,6 +7,7 @@ from typing import Any
 from flax.traverse_util import flatten_dict
 from tensorboardX import SummaryWriter
 
+from drjax.errors import DrjaxError
 from drjax.files import replacing
 
 
@@ -16,7 +17,10 @@ class RunLog:
     def __init__(self, folder: Path, resumed_step: int) -> None:
         self._path = folder / "log.jsonl"
         lines = self._path.read_text().splitlines(keepends=True) if self._path.exists() else []
-        kept = [x for x in lines if x.endswith("\n") and json.loads(x)["step"] <= resumed_step]
+        try:
+            kept = [x for x in lines if x.endswith("\n") and json.loads(x)["step"] <= resumed_step]
+        except (ValueError, KeyError, TypeError) as error:
+            raise DrjaxError(f"{self._path} is damaged ({error}). Restore or delete it.") from error
         with replacing(self._path) as temporary:
             temporary.write_text("".join(kept))
         self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=resumed_step + 1)

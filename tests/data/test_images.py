@@ -1,5 +1,6 @@
 import io
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter, ImageOps
@@ -7,7 +8,7 @@ from PIL import Image, ImageFilter, ImageOps
 from drjax.data.images import decode_photo
 from drjax.data.masks import decode_mask
 from drjax.errors import DrjaxError
-from tests.trees import drawing, red_palette
+from tests.trees import drawing, red_palette, save_dicom
 
 ROWS, COLUMNS = np.ogrid[:60, :80]
 SHAPE = np.hypot(ROWS - 25, COLUMNS - 30) < 14
@@ -31,6 +32,7 @@ MASK_FORMS = {
     "red RGB": np.dstack([FULL, ZERO, ZERO]),
     "opaque RGBA": np.dstack([FULL, ZERO, ZERO, ~ZERO]),
     "white on transparent": np.dstack([~ZERO, ~ZERO, ~ZERO, FULL]),
+    "black on transparent": np.dstack([ZERO, ZERO, ZERO, FULL]),
 }
 
 
@@ -88,3 +90,32 @@ def test_every_orientation_is_applied_as_pillow_applies_it(orientation, form):
     Image.fromarray(pixels).save(file, form, exif=exif)
     expected = ImageOps.exif_transpose(Image.open(file))
     np.testing.assert_array_equal(decode_photo(file.getvalue(), "eye"), expected)
+
+
+def test_a_mask_of_several_indices_or_on_white_is_not_taken_for_one_class():
+    with pytest.raises(DrjaxError, match="several class indices"):
+        decode_mask(encoded(SHAPE * np.uint8(3) + np.eye(60, 80, dtype=np.uint8)), "m")
+    with pytest.raises(DrjaxError, match="background must be black"):
+        decode_mask(encoded(~np.eye(60, 80, dtype=bool)), "m")
+
+
+@pytest.mark.parametrize(("colours", "bits"), [("RGB", 8), ("YBR_FULL", 8), ("RGB", 12)])
+def test_dicom_gives_the_plain_photo(tmp_path, colours, bits):
+    save_dicom(drawing(1)[0], tmp_path / "eye.dcm", colours, bits)
+    content = (tmp_path / "eye.dcm").read_bytes()
+    np.testing.assert_allclose(decode_photo(content, "eye").astype(int), drawing(1)[0], atol=1)
+    with pytest.raises(DrjaxError, match=r"Can't read eye\.dcm"):
+        decode_photo(content[:2000], "eye.dcm")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_16_bit_colour_gives_the_plain_photo(suffix):
+    content = cv2.imencode(suffix, drawing(1)[0][..., ::-1].astype(np.uint16) * 257)[1].tobytes()
+    np.testing.assert_array_equal(decode_photo(content, "eye"), drawing(1)[0])
+
+
+def test_over_200_megapixels_is_refused_from_the_header():
+    content = bytearray(encoded(drawing(1)[0], "BMP"))
+    content[18:26] = np.array([15_000, 13_400], "<i4").tobytes()
+    with pytest.raises(DrjaxError, match=r"huge\.bmp is over the limit of 200 megapixels"):
+        decode_photo(bytes(content), "huge.bmp")

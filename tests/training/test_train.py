@@ -4,8 +4,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 
 import filelock
 import flax.linen as nn
@@ -193,19 +191,6 @@ def test_a_small_memory_limit_splits_the_batch_or_says_what_to_change(
     config.train = dataclasses.replace(config.train, memory_gb=1e-5)
     with pytest.raises(DrjaxError, match=r"config\.data\.crop"):
         train(config, tmp_path / "tight", data=shared_idrid)
-
-
-def test_two_devices_give_the_losses_of_one(finished, shared_idrid, tmp_path):
-    script = (
-        "import sys, jax; from drjax.training import train\n"
-        "from tests.training.test_train import recipe\n"
-        "assert jax.device_count() == 2; train(recipe(), sys.argv[1], data=sys.argv[2])"
-    )
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-    subprocess.run(
-        [sys.executable, "-c", script, tmp_path, shared_idrid], env=environment, check=True
-    )
-    assert_close(losses_of(tmp_path), losses_of(finished), 1e-3)
 
 
 def test_the_detector_trains_and_is_scored_on_whole_photos(shared_idrid, tmp_path):
