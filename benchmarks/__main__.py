@@ -12,7 +12,7 @@ import importlib
 import os
 import sys
 
-_TABLES = ("networks", "metrics", "crf", "loop", "predict", "commands")
+_TABLES = ("networks", "metrics", "crf", "loop", "predict", "commands", "scaling", "flatness")
 _NETWORKS = ("FCN", "UNet", "SegNet", "DeepLabV3Plus", "Simple", "FasterRCNN", "LesionNet")
 _WORK = ("training", "inference")
 _SHAPES = ("2x352x448", "8x160x160", "1x301x517", "1x1024x1024")
@@ -29,8 +29,10 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--memory", nargs="*", choices=_WORK, default=_WORK, help="whose peak")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--eager-only", action="store_true", help="skip torch.compile's minutes")
-    parser.add_argument("--data", default="synthetic", help="for predict, crf and loop")
-    parser.add_argument("--photos", type=int, default=24, help="in predict's folder")
+    parser.add_argument("--data", default="synthetic", help="for all tables that read photos")
+    parser.add_argument(
+        "--photos", type=int, default=24, help="in predict's folder, and scaling's smaller one"
+    )
     options = parser.parse_args(arguments)
     # JAX would take most of a GPU's memory, and leave PyTorch none.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

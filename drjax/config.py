@@ -59,7 +59,6 @@ class DataConfig:
     crop: PositiveInt | None = None
     lesion_share: Share = 0.75
     margin: Annotated[int, Field(ge=0, multiple_of=32)] = 0
-    pasted: NonNegativeFloat = 0.0
     lesion_free: LesionFreeConfig = field(default_factory=LesionFreeConfig)
 
 

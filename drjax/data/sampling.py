@@ -8,13 +8,11 @@ import cv2
 import numpy as np
 from jaxtyping import Int
 
-from drjax.classes import lesion_classes
 from drjax.config import DataConfig
 from drjax.data.builders import Record
 from drjax.data.dataset import Dataset
 from drjax.data.frame_store import FrameStore
 from drjax.data.images import Coverage, Planes, Rgb
-from drjax.data.pasting import Cutout, cut_out, paste
 from drjax.data.retina import FLAT_COLOUR
 from drjax.errors import DrjaxError
 from drjax.parallel import in_threads
@@ -55,9 +53,6 @@ class Sampler:
         self._is_flat = dataset.framing.is_flat
         self.frame = FrameStore(lambda index: dataset.read(records[index]))
         self._positions = functools.lru_cache(4096)(self._find_positions)
-        self._cutouts = functools.lru_cache(4096)(self._cut_out)
-        lesions = lesion_classes(dataset.classes)
-        self._donor_planes = [c for c in self._frames_by_class if dataset.classes[c] in lesions]
 
     def preload(self) -> None:
         """Decodes the frames that there is room for, so the first steps run at the usual pace."""
@@ -85,23 +80,7 @@ class Sampler:
             pixel = rng.choice(self._positions(index, plane))
         room = np.subtract(self.records[index].size, self.size)
         corner = rng.integers(room + 1) if pixel is None else pixel - rng.integers(self.size)
-        example = self._cut(index, corner.clip(0, room))
-        if config.pasted and self._donor_planes:
-            self._paste_into(example, rng)
-        return example
-
-    def _paste_into(self, example: Example, rng: np.random.Generator) -> None:
-        within = self._config.margin + np.array([(0, 0), self.size])
-        for _ in range(rng.poisson(self._config.pasted)):
-            plane = int(rng.choice(self._donor_planes))
-            if cutouts := self._cutouts(int(rng.choice(self._frames_by_class[plane])), plane):
-                paste(
-                    cutouts[rng.integers(len(cutouts))], example.image, example.masks, within, rng
-                )
-
-    def _cut_out(self, index: int, plane: int) -> list[Cutout]:
-        frame = self.frame(index)
-        return cut_out(frame.image, frame.stored, plane)
+        return self._cut(index, corner.clip(0, room))
 
     def _cut(self, index: int, corner: Int[np.ndarray, " 2"]) -> Example:
         """The crop with its margin, which is blank where it leaves the frame."""

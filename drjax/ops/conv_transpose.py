@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from drjax.ops.conv import LAYOUT, Kernel, pointwise
 from drjax.ops.layout import Maps, ceil_div, depth_to_space, pad_to
-from drjax.ops.lowering import use_cpu_rewrites
+from drjax.ops.lowering import is_split, use_cpu_rewrites
 
 PerPixel = Callable[[Array], Array]
 
@@ -49,6 +49,7 @@ def _in_strips(blocks: Callable[[Maps], Maps], x: Maps, widest: int) -> Maps:
     """Pads to even sides, and maps over strips that share two rows and fit in cache."""
     batch, height, width, _ = x.shape
     count = ceil_div(height + 1, max(2, _STRIP_BYTES // (4 * widest * width)))
+    count = 1 if is_split(batch) else count
     rows, columns = 2 * ceil_div(height + 1, 2 * count), 2 * ceil_div(width + 1, 2)
     if count == 1:
         return blocks(pad_to(x, rows, columns, margin=1))

@@ -24,6 +24,11 @@ def use_cpu_rewrites() -> bool:
     return not _plain.value and jax.default_backend() == "cpu"
 
 
+def is_split(batch: int) -> bool:
+    """Whether a batch may lie on several devices. A loop over it would gather it on each."""
+    return batch > 1 and jax.device_count() > 1
+
+
 def with_gradient_of(
     twin: Callable[..., Array], function: Callable[..., Array]
 ) -> Callable[..., Array]:

@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from drjax.ops.layout import Maps, ceil_div, pad_to
+from drjax.ops.lowering import is_split
 
 Kernel = Float[Array, "3 3 inputs outputs"]
 
@@ -56,6 +57,8 @@ def _plan_strips(shape: tuple[int, ...], outputs: int) -> _Strips:
     # Wide layers need long strips, or reading the kernel again outweighs the cache's gain.
     tiles = max(_STRIP_BYTES // (4 * POINTS * max(inputs, outputs)), min(inputs, outputs))
     per_image = ceil_div(rows, max(1, tiles // columns))
+    if is_split(batch):
+        return _Strips(batch, ceil_div(rows, per_image), columns, per_image)
     most_images = max(1, 3 * tiles // (2 * rows * columns))
     images = max(count for count in range(1, most_images + 1) if batch % count == 0)
     return _Strips(images, ceil_div(rows, per_image), columns, per_image)

@@ -25,7 +25,7 @@ from drjax.data.pipeline import Batch, batches, collate
 from drjax.data.retina import NoRetinaError, find_retina
 from drjax.data.sampling import Mistakes, Sampler
 from drjax.data.splits import select
-from drjax.errors import DrjaxError, check_options
+from drjax.errors import check_options
 from drjax.evaluation.seen import trained_on
 from drjax.inference.bundle import Card, Preprocessing, Provenance
 from drjax.models.pretrained import Variables, load_pretrained
@@ -179,10 +179,6 @@ class Plan:
         # A recipe may name one of IDRiD's classes that these photos lack.
         named = [n for n in decision.thresholds | decision.confidences if kind(n) not in CLASSES]
         check_options("class", named, classes)
-        if self.config.data.pasted and not (
-            self.config.data.framing == "retina" and self.config.model.head == "sigmoid"
-        ):
-            raise DrjaxError("data.pasted needs the retina framing and a sigmoid head.")
         is_marked = np.any([record.pixels for record in self.training], axis=0)
         if own.NAME in self.dataset.name.split("+"):
             for name in itertools.compress(classes, ~is_marked):
