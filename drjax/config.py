@@ -22,6 +22,8 @@ from pydantic.dataclasses import dataclass
 CHECKED = ConfigDict(extra="forbid", validate_assignment=True, allow_inf_nan=False)
 
 Share = Annotated[float, Field(ge=0, le=1)]
+LightSigma = Annotated[float, Field(ge=0.01, le=1)]
+LIGHT_SIGMA = 1 / 24
 FramingName = Literal["full", "resized", "patches", "retina"]
 
 
@@ -55,6 +57,7 @@ class DataConfig:
     source: str | tuple[str, ...] | None = None
     framing: FramingName = "resized"
     scale: Annotated[float, Field(gt=0, le=4)] = 1.0
+    light_sigma: LightSigma = LIGHT_SIGMA
     split: SplitConfig = field(default_factory=SplitConfig)
     crop: PositiveInt | None = None
     lesion_share: Share = 0.75

@@ -64,7 +64,7 @@ def prepare(
             write_json(folder / PREPARE.record, survey | {"problems": ["It was not finished."]})
             for earlier in folder.glob(PREPARE.contents[0]):
                 earlier.unlink()
-            framing = Framing(config.data.framing, config.data.scale)
+            framing = Framing.of(config.data)
             survey |= _survey(dataset, config, framing, folder, problems)
             if not problems:
                 with noting(problems):

@@ -1,6 +1,6 @@
 """The shipped model: LesionNet on all of IDRiD's training photos, and on healthy eyes.
 
-Its settings were chosen on the validation photos of `lesionnet_quick`. See docs/model_card.md.
+Its settings were chosen on validation photos, in short runs. See docs/model_card.md.
 
 python -m drjax.train --config=lesionnet --data='A. Segmentation.zip' --data='B. Disease Grading'
 """
@@ -32,6 +32,8 @@ def get_config() -> Config:
     return Config(
         data=DataConfig(
             framing="retina",
+            # Narrower light flattens soft exudates away.
+            light_sigma=1 / 8,
             split=SplitConfig(validation=0),
             crop=160,
             margin=128,
@@ -50,10 +52,14 @@ def get_config() -> Config:
             false_negative_weight=0.5,
         ),
         optimizer=OptimizerConfig(
-            "adamw", options={"weight_decay": 0.05}, schedule="warmup_cosine_decay_schedule", l2=0
+            "adamw",
+            backbone_rate=0.3,
+            options={"weight_decay": 0.05},
+            schedule="warmup_cosine_decay_schedule",
+            l2=0,
         ),
         train=TrainConfig(
-            steps=13_000,
+            steps=9_000,
             batch_size=8,
             log_every=50,
             checkpoint_every=500,

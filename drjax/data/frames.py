@@ -8,13 +8,13 @@ from jaxtyping import Int
 from drjax.data.framing import Framing, TypicalPhoto, cut, resize_mask, resize_photo
 from drjax.data.images import HALF_COVERED, Coverage, Planes, Rgb
 from drjax.data.retina import NoRetinaError, find_retina
-from drjax.data.views import redrawn, retina_view
+from drjax.data.views import flat_view, redrawn, retina_view
 from drjax.metrics.components import label_pixels
 
 
 def frames_of(image: Rgb, planes: Planes, framing: Framing) -> list[tuple[Rgb, Planes | Coverage]]:
     if framing.is_flat:
-        view = retina_view(image, find_retina(image), (framing.diameter,) * 2, flat=True)
+        view = flat_view(image, find_retina(image), framing)
         return [(view.image, np.stack(list(map(view.coverage, planes))))]
     if framing.typical:
         image, planes = _like_typical(image, planes, framing.typical)
@@ -32,7 +32,7 @@ def count_lesions(image: Rgb, planes: Planes, framing: Framing) -> Int[np.ndarra
     counts = np.zeros((2, len(planes)), int)
     view = None
     if framing.is_flat:
-        view = retina_view(image, find_retina(image), (framing.diameter,) * 2, flat=False)
+        view = retina_view(image, find_retina(image), (framing.diameter,) * 2)
     for index, plane in enumerate(planes):
         positions = np.flatnonzero(plane)
         counts[0, index], labels = label_pixels(positions, plane.shape[1])

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Shaped, UInt8
 from pydantic.dataclasses import dataclass
 
-from drjax.config import CHECKED, FramingName
+from drjax.config import CHECKED, LIGHT_SIGMA, DataConfig, FramingName
 from drjax.ops.resize import resize
 
 Size = tuple[int, int]
@@ -35,17 +35,24 @@ class TypicalPhoto:
 class Framing:
     """`full` keeps the photo's shape, `resized` makes one 1024x2048 frame, `patches` four.
 
-    `retina` is the retina alone, at a fixed diameter, with its light evened out.
-    `scale` multiplies those sizes. The others first redraw a photo that is unlike `typical`.
+    `retina` is the retina alone, at a fixed diameter, with its light evened out over `light_sigma`
+    of that. `scale` multiplies those sizes. The others first redraw a photo unlike `typical`.
     """
 
     name: FramingName = "full"
     scale: float = 1.0
     typical: TypicalPhoto | None = None
+    light_sigma: float = LIGHT_SIGMA
+
+    @classmethod
+    def of(cls, config: DataConfig) -> "Framing":
+        return cls(config.framing, config.scale, light_sigma=config.light_sigma)
 
     @property
     def label(self) -> str:
         label = self.name if self.scale == 1 else f"{self.name}_x{self.scale:g}"
+        if self.is_flat and self.light_sigma != LIGHT_SIGMA:
+            label += f"_light{self.light_sigma:g}"
         if like := self.typical:
             label += f"_like_{like.size[1]}x{like.size[0]}_{like.diameter:.0f}"
         return label

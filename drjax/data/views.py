@@ -9,11 +9,10 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-from drjax.data.framing import Size, TypicalPhoto
+from drjax.data.framing import Framing, Size, TypicalPhoto
 from drjax.data.images import Rgb
 from drjax.data.retina import FLAT_COLOUR, Retina, Window, flatten_light
 
-LIGHT_SIGMA = 1 / 24  # Of the retina's diameter.
 _SIZE_STEPS = 6
 
 
@@ -49,8 +48,16 @@ def whole_view(photo: Rgb, size: Size) -> View:
     return View(_resize(photo, size), size, (slice(0, height), slice(0, width)), (height, width))
 
 
-def retina_view(photo: Rgb, retina: Retina, diameters: tuple[float, float], *, flat: bool) -> View:
-    """The retina alone, with these diameters down and across, and its light evened if `flat`.
+def flat_view(photo: Rgb, retina: Retina, framing: Framing) -> View:
+    """Under the `retina` framing."""
+    diameter = framing.diameter
+    return retina_view(photo, retina, (diameter, diameter), framing.light_sigma * diameter)
+
+
+def retina_view(
+    photo: Rgb, retina: Retina, diameters: tuple[float, float], sigma: float | None = None
+) -> View:
+    """The retina alone, with these diameters down and across, and with `sigma` its light evened.
 
     Sides are padded to one of a few lengths, so new photos seldom need a new compiled program.
     """
@@ -58,10 +65,10 @@ def retina_view(photo: Rgb, retina: Retina, diameters: tuple[float, float], *, f
     rows, columns = np.multiply(part.shape[:2], diameters) / retina.diameter
     size = max(1, round(rows)), max(1, round(columns))
     image = _resize(part, size)
-    inside = retina.mask(size) if flat else None
-    if inside is not None:
-        image = flatten_light(image, inside, LIGHT_SIGMA * diameters[0])
-    image = _pad(image, padded_size(size, diameters), FLAT_COLOUR if flat else (0, 0, 0))
+    inside = None
+    if sigma:
+        image = flatten_light(image, inside := retina.mask(size), sigma)
+    image = _pad(image, padded_size(size, diameters), FLAT_COLOUR if sigma else (0, 0, 0))
     return View(image, size, retina.window, (photo.shape[0], photo.shape[1]), inside)
 
 

@@ -14,7 +14,7 @@ from drjax.classes import BACKGROUND
 from drjax.data.augment import normalise
 from drjax.data.framing import Size
 from drjax.data.retina import FLAT_COLOUR
-from drjax.data.views import LIGHT_SIGMA, padded_size
+from drjax.data.views import padded_size
 from drjax.errors import DrjaxError, missing_extra
 from drjax.files import write_bytes, write_json
 from drjax.inference.bundle import Bundle, Card
@@ -82,7 +82,7 @@ def _whole_frame(card: Card) -> Size:
 def _specification(card: Card, size: Size) -> dict[str, Any]:
     framing, is_softmax = card.preprocessing.as_framing(), card.model.head == "softmax"
     if framing.is_flat:
-        sigma = LIGHT_SIGMA * framing.diameter
+        sigma = framing.light_sigma * framing.diameter
         before = [
             "Find the retina, a convex region, and cut the photo to its bounding box.",
             f"Resize by area, so that the retina's circle is {framing.diameter:g} pixels across.",

@@ -15,7 +15,16 @@ from pydantic import Field, TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from drjax.classes import NAME_PATTERN
-from drjax.config import CHECKED, CrfConfig, FramingName, ModelConfig, Share, SplitConfig
+from drjax.config import (
+    CHECKED,
+    LIGHT_SIGMA,
+    CrfConfig,
+    FramingName,
+    LightSigma,
+    ModelConfig,
+    Share,
+    SplitConfig,
+)
 from drjax.data.framing import Framing, TypicalPhoto
 from drjax.errors import DrjaxError
 from drjax.files import write_bytes, write_json
@@ -43,9 +52,10 @@ class Preprocessing:
     scale: float
     normalisation: Literal["imagenet"] = "imagenet"
     typical: TypicalPhoto | None = None
+    light_sigma: LightSigma = LIGHT_SIGMA
 
     def as_framing(self) -> Framing:
-        return Framing(self.framing, self.scale, self.typical)
+        return Framing(self.framing, self.scale, self.typical, self.light_sigma)
 
 
 @dataclass(config=CHECKED)

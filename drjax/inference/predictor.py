@@ -17,7 +17,7 @@ from drjax.config import Config, CrfConfig, ModelConfig
 from drjax.data.framing import Size
 from drjax.data.images import Rgb
 from drjax.data.retina import NoRetinaError, Retina, find_retina
-from drjax.data.views import View, retina_view, whole_view
+from drjax.data.views import View, flat_view, retina_view, whole_view
 from drjax.errors import DrjaxError, check_options
 from drjax.inference.bundle import Bundle
 from drjax.inference.decisions import from_boxes, from_logits
@@ -109,14 +109,13 @@ class Predictor:
         """
         framing = self.card.preprocessing.as_framing()
         if framing.is_flat:
-            diameters = (framing.diameter,) * 2
-            return retina_view(photo, retina or find_retina(photo), diameters, flat=True)
+            return flat_view(photo, retina or find_retina(photo), framing)
         if typical := framing.typical:
             with contextlib.suppress(NoRetinaError):
                 retina = retina or find_retina(photo)
                 if not typical.is_like(photo.shape, retina.diameter):
                     stretch = np.divide(framing.size(typical.size), typical.size)
-                    return retina_view(photo, retina, tuple(stretch * typical.diameter), flat=False)
+                    return retina_view(photo, retina, tuple(stretch * typical.diameter))
         return whole_view(photo, framing.size(photo.shape))
 
     def on_view(self, view: View) -> Prediction:

@@ -43,7 +43,7 @@ def framing_for(
     config: Config, dataset: Dataset, training: Sequence[Record], start: Card | None = None
 ) -> Framing:
     """With the typical photo: the start's, or from a few of the commonest size."""
-    framing = Framing(config.data.framing, config.data.scale)
+    framing = Framing.of(config.data)
     if framing.is_flat or not training:
         return framing
     if start and start.preprocessing.typical:
@@ -69,7 +69,7 @@ class Plan:
         self.training = select(dataset.records, "train", config.data.split)
         self.validation = select(dataset.records, "validation", config.data.split)
         self.fingerprint = fingerprint(r.checksum for r in self.training + self.validation)
-        frames = len(self.training) * Framing(config.data.framing).grid ** 2
+        frames = len(self.training) * Framing.of(config.data).grid ** 2
         self.steps = config.train.steps or math.ceil(
             config.train.epochs * frames / config.train.batch_size
         )
@@ -110,7 +110,12 @@ class Plan:
         return Card(
             model=dataclasses.replace(model, options=fitted | model.options),
             classes=classes,
-            preprocessing=Preprocessing(framing.name, framing.scale, typical=framing.typical),
+            preprocessing=Preprocessing(
+                framing.name,
+                framing.scale,
+                typical=framing.typical,
+                light_sigma=framing.light_sigma,
+            ),
             crf=self.config.crf,
             training=self._provenance(),
             **self.decisions(),

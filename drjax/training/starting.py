@@ -32,6 +32,7 @@ def resolve(config: Config, start: Card | None = None) -> tuple[Config, Card | N
     model = runnable(start.model, config.model.network, config.start_from or "")
     config.model = dataclasses.replace(model, pretrained=None)
     config.data.framing = start.preprocessing.framing
+    config.data.light_sigma = start.preprocessing.light_sigma
     config.data.scale *= start.preprocessing.scale
     if isinstance(build_task(model, start.classes), Detection):
         config.loss, config.data.lesion_free.mine_every = LossConfig(), None

@@ -97,7 +97,7 @@ def test_size_border_and_exposure_hardly_change_the_view():
         np.pad(photo, ((70, 200), (300, 11), (0, 0))),
         (0.6 * photo).astype(np.uint8),
     ]
-    first, *rest = (retina_view(p, find_retina(p), (280, 280), flat=True) for p in (photo, *others))
+    first, *rest = (retina_view(p, find_retina(p), (280, 280), 280 / 24) for p in (photo, *others))
     for view in rest:
         # Blurred, since the views may lie a pixel apart.
         greens = [cv2.blur(each.image[..., 1], (5, 5)).ravel() for each in (view, first)]
