@@ -4,7 +4,6 @@ python -m benchmarks.faults [--kills 50] [--seed 0]
 """
 
 import argparse
-import dataclasses
 import json
 import multiprocessing
 import random
@@ -17,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from drjax import runtime
-from drjax.config import Config, LesionFreeConfig, SplitConfig
+from drjax.config import Config, LesionFreeConfig, SplitConfig, TrainConfig
 from drjax.data import synthetic
 from drjax.recipes import load_experiment
 from drjax.training import train
@@ -35,8 +34,9 @@ def recipe(steps: int) -> Config:
     config.model.head, config.decision.fit_thresholds = "sigmoid", True
     config.data.crop, config.data.split = 32, SplitConfig(validation=0.03, lesion_free_validation=0)
     config.data.lesion_free = LesionFreeConfig(enabled=True, mine_every=7)
-    intervals = {"log_every": 1, "checkpoint_every": 2, "validate_every": 3, "average_steps": 5}
-    config.train = dataclasses.replace(config.train, steps=steps, batch_size=4, **intervals)
+    config.train = TrainConfig(
+        steps, batch_size=4, log_every=1, checkpoint_every=2, validate_every=3, average_steps=5
+    )
     return config
 
 

@@ -54,8 +54,8 @@ def _evaluate(arguments: Arguments) -> None:
         name: getattr(_FLAGS, name)
         for name in ("model", "predictions", "split", "crf", "tta", "min_overlap", "out")
     }
-    if any(name.startswith("data.split.") for name in arguments.overrides):
-        options["division"] = config.data.split
+    fields = [name.rpartition(".")[2] for name in arguments.overrides if ".split." in name]
+    options["division"] = {field: getattr(config.data.split, field) for field in fields}
     metrics = evaluate(_FLAGS.data, config=config, **options)
     announce(
         *map(in_terminal, main_tables(metrics)),

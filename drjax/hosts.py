@@ -4,6 +4,7 @@ With a single process, every function here does the obvious thing. With several,
 `gather` and `wait` in the same order.
 """
 
+import logging
 import os
 import pickle
 import zlib
@@ -16,6 +17,7 @@ from jax.experimental import multihost_utils
 
 from drjax.errors import DrjaxError
 
+_log = logging.getLogger(__name__)
 _Value = TypeVar("_Value")
 # How long a process may be silent before the others give it up.
 _HEARTBEAT_SECONDS = 30
@@ -39,6 +41,7 @@ def join(
             "Several processes each need --coordinator=HOST:PORT, --processes=N and their own "
             "--process_id, from 0 to N - 1."
         )
+    _log.info("Waiting for the other processes. To work alone, add --processes=1.")
     # That service would take SIGTERM from the training loop.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(

@@ -12,7 +12,7 @@ from drjax.recipes import load_experiment
 def get_config() -> Config:
     config = load_experiment("lesionnet")
     config.start_from, config.model = "shipped", ModelConfig()
-    config.data.split, config.data.lesion_free = SplitConfig(validation=0.2), LesionFreeConfig()
+    config.data.split, config.data.lesion_free = SplitConfig(), LesionFreeConfig()
     # New classes need the full rate, and the backbone has little to learn.
     config.optimizer.learning_rate, config.optimizer.backbone_rate = 5e-4, 0.2
     config.train.steps, config.train.average_steps = 1000, 100

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,6 +84,10 @@ class Cache:
         self, jobs: Mapping[str, list[Job]], problems: Sequence[str] = (), **about: Sequence[str]
     ) -> "Cache":
         """`problems` are those already known. `about` gives `classes`, and the `graded` ones."""
+        if self._builder.is_prepared() and "classes" not in self._builder.info.metadata:
+            # Such a cache also lacks the likenesses that recognise copies.
+            shutil.rmtree(self._builder.data_dir, ignore_errors=True)
+            self._builder = BUILDERS[self.name](self._folder, self.framing)
         if not self._builder.is_prepared():
             _log.info("Preparing %s, once, in %s", self._builder.info.full_name, self._folder)
             self._builder.build(jobs, problems, **about)

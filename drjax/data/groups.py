@@ -11,13 +11,12 @@ from drjax.data.likeness import alike
 
 
 def copies(records: Sequence[Record]) -> list[tuple[int, int]]:
-    """Each photo that repeats an earlier one, after the first such, as indices."""
+    """The pairs that are one photo, as indices with the earlier first."""
     likenesses, pairs = [record.likeness for record in records], []
     first_seen: dict[str, int] = {}
     for index, row in enumerate(alike(likenesses, likenesses)):
         row[first_seen.setdefault(records[index].digest, index)] = True
-        if (first := int(row.argmax())) < index:
-            pairs.append((first, index))
+        pairs += [(earlier, index) for earlier in np.flatnonzero(row[:index]).tolist()]
     return pairs
 
 
@@ -47,7 +46,12 @@ def leaks(records: Sequence[Record]) -> list[str]:
         elif one.split != other.split:
             problems.append(f"{_both(one, other)} are the same photo. Remove one.")
     for one, other in ((records[a], records[b]) for a, b in _same_patient(records)):
-        if one.split != other.split:
+        if one.source != other.source:
+            problems.append(
+                f"{one.name} and {other.name}, from two --data sources, have one patient's name. "
+                "List both sets in one manifest, or if they are two people, name them apart."
+            )
+        elif one.split != other.split:
             problems.append(
                 f"{_both(one, other)} are of one patient. Put them in one split, or if their "
                 "names mislead, set `patient` in dataset.toml."
@@ -56,9 +60,9 @@ def leaks(records: Sequence[Record]) -> list[str]:
 
 
 def _same_patient(records: Sequence[Record]) -> list[tuple[int, int]]:
-    first: dict[tuple[str, str], int] = {}
+    first: dict[str, int] = {}
     known = [(index, record) for index, record in enumerate(records) if record.patient]
-    return [(first.setdefault((r.source, r.patient), index), index) for index, r in known]
+    return [(first.setdefault(r.patient, index), index) for index, r in known]
 
 
 def _both(one: Record, other: Record) -> str:

@@ -15,6 +15,7 @@ Levels = UInt[np.ndarray, "height width"]
 _MOST_COVERED = 0.95
 # Shades this dark are no anti-aliasing.
 _HIGHEST_INDEX = 32
+_FEW_LEVELS = 6
 
 
 def decode_mask(content: bytes, name: str) -> Bool[np.ndarray, "height width"]:
@@ -24,10 +25,9 @@ def decode_mask(content: bytes, name: str) -> Bool[np.ndarray, "height width"]:
     """
     image = open_image(content, name)
     levels = _levels(image)
-    highest = levels.max()
-    if 1 < highest <= _HIGHEST_INDEX and image.format != "JPEG" and has_shades(levels):
+    if image.format != "JPEG" and _holds_indices(image, levels):
         raise DrjaxError(f"{name} holds several class indices, but is the mask of one class.")
-    return _not_whole(levels > highest // 2, name)
+    return _not_whole(levels > levels.max() // 2, name)
 
 
 def decode_indices(content: bytes, name: str, classes: int) -> Levels:
@@ -62,6 +62,16 @@ def decode_levels(content: bytes, name: str) -> Levels:
 def has_shades(levels: Levels) -> bool:
     """Whether any pixel lies between black and the highest level."""
     return bool(((levels > 0) & (levels < levels.max())).any())
+
+
+def _holds_indices(image: Image.Image, levels: Levels) -> bool:
+    """Anti-aliasing has many shades, or a few bright ones."""
+    if image.mode == "P" and not _has_grey_palette(image):
+        return len(image.getcolors(_FEW_LEVELS) or ()) > 2
+    if levels.max() <= _HIGHEST_INDEX:
+        return has_shades(levels)
+    few = Image.fromarray(levels).getcolors(_FEW_LEVELS) if levels.dtype == np.uint8 else None
+    return any(level in range(1, _HIGHEST_INDEX) for _, level in few or ())
 
 
 def _not_whole(mask: Bool[np.ndarray, "height width"], name: str) -> Bool[np.ndarray, "h w"]:

@@ -17,19 +17,21 @@ _READERS = {idrid.MARKER: idrid.read, diaretdb1.MARKER: diaretdb1.read}
 _DEPTH = 4
 
 
-def find_collection(path: Path) -> Collection | None:
-    """An unpacked public set below `path`, else a set of the user, else a zipped public one."""
+def find_collection(path: Path, *, public_only: bool = False) -> Collection | None:
+    """The public set nearest below `path`, unpacked rather than zipped, or else the user's own."""
     if path.suffix.lower() == ".csv" and path.is_file():
         return own.read_manifest(path.parent, path)
     top = open_folder(path)
     collection, archives = _search(top)
-    if collection := collection or own.find(top):
+    if collection is not None:
         return collection
-    found = {archive: _search(_open_zip(archive))[0] for archive in archives}
-    found = {archive: collection for archive, collection in found.items() if collection}
-    _refuse_several(list(found))
+    zipped = {archive: _search(_open_zip(archive))[0] for archive in archives}
+    found = {place: each for place, each in zipped.items() if each}
     for archive in found:
         check_zip(_open_zip(archive))
+    if not public_only and (theirs := own.find(top)):
+        found[path] = theirs
+    _refuse_several(list(found))
     return next(iter(found.values()), None)
 
 

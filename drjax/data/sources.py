@@ -37,7 +37,7 @@ def find_collections(sources: Sources, healthy: LesionFreeConfig | None) -> list
     sources = sources or os.environ.get("DRJAX_DATA")
     if not sources:
         manual = _tfds_directory() / "downloads/manual"
-        collection = find_collection(manual) if manual.is_dir() else None
+        collection = find_collection(manual, public_only=True) if manual.is_dir() else None
         return [collection] if collection and collection.name == Idrid.name else []
     listed = [sources] if isinstance(sources, str | Path) else sources
     return [_find(source, healthy or LesionFreeConfig()) for source in listed]

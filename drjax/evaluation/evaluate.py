@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ def evaluate(
     model: Models = None,
     predictions: str | Path | None = None,
     split: str = "test",
-    division: SplitConfig | None = None,
+    division: Mapping[str, Any] | None = None,
     crf: bool | None = None,
     tta: bool = False,
     min_overlap: float = 0.0,
@@ -55,7 +55,7 @@ def evaluate(
         model: as for `drjax.load`.
         predictions: instead of a model, a folder of `<stem>_<CLASS>.png` files.
         split: "test", "validation", "train" or "all".
-        division: how the splits are drawn; by default as in the model's training.
+        division: fields of `SplitConfig` to set, where the splits are not to be the model's own.
         crf: whether the dense CRF follows the network; None does as the model's recipe says.
         tta: whether to average the logits over four flips.
         min_overlap: the share of a lesion that must be covered to find it; 0 is any overlap.
@@ -68,7 +68,7 @@ def evaluate(
         raise DrjaxError("--crf and --tta need a model. Prediction files are scored as they are.")
     if not 0 <= min_overlap <= 1:
         raise DrjaxError(f"--min_overlap is a share from 0 to 1, not {min_overlap}.")
-    config = config or Config()
+    config, division = config or Config(), division or {}
     predictor = None if predictions else open_models(model, crf=crf, tta=tta, config=config)
     if out is not None:
         EVALUATE.check(Path(out))
@@ -76,7 +76,7 @@ def evaluate(
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
     if predictor is None:
-        records = select(dataset.records, split, division or config.data.split)
+        records = select(dataset.records, split, dataclasses.replace(config.data.split, **division))
         files = PredictionFiles(Path(str(predictions)), dataset.classes, [r.name for r in records])
         subject = _Subject(records, lambda record, image: files(record.name, image), {})
     else:
@@ -116,14 +116,14 @@ def _with_classes_of(predictor: Predictor | Ensemble, dataset: Dataset) -> Datas
 
 
 def _of_model(
-    predictor: Predictor | Ensemble, dataset: Dataset, split: str, division: SplitConfig | None
+    predictor: Predictor | Ensemble, dataset: Dataset, split: str, division: Mapping[str, Any]
 ) -> _Subject:
     members = predictor.members
     folds = {member.card.training.split.fold for member in members} - {None}
     by_fold = split == "validation" and not division and len(folds) == len(members) > 1
     # Each fold's model then scores the photos that it held out.
     shares = [
-        (judge, select(dataset.records, split, division or _division_of(judge, dataset)))
+        (judge, select(dataset.records, split, _division_of(judge, dataset, division)))
         for judge in (members if by_fold else [predictor])
     ]
     judges = {id(record): judge for judge, photos in shares for record in photos}
@@ -142,10 +142,12 @@ def _of_model(
     return _Subject(records, lambda record, image: judges[id(record)](image), about)
 
 
-def _division_of(predictor: Predictor | Ensemble, dataset: Dataset) -> SplitConfig:
+def _division_of(
+    predictor: Predictor | Ensemble, dataset: Dataset, changes: Mapping[str, Any]
+) -> SplitConfig:
     training = predictor.card.training
     is_own = set(dataset.name.split("+")) <= {*training.dataset.split("+"), lesion_free.NAME}
-    return training.split if is_own else SplitConfig()
+    return dataclasses.replace(training.split if is_own else SplitConfig(), **changes)
 
 
 def _met(

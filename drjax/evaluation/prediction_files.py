@@ -2,14 +2,16 @@
 
 import functools
 import logging
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.resources.abc import Traversable
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from jaxtyping import Float
 
+from drjax.classes import kind
 from drjax.data.images import Rgb
 from drjax.data.listing import files_below, is_image
 from drjax.data.masks import decode_levels, has_shades
@@ -37,7 +39,7 @@ class PredictionFiles:
             raise DrjaxError(f"drjax predict has not finished in {above}. Run it again.")
         self._classes = classes
         wanted = {photo: self._stems(photo) for photo in photos}
-        self._files = _find(folder, wanted.values())
+        self._files = _find(folder, photos, classes)
         bare = [photo for photo, stems in wanted.items() if not self._files.keys() & stems]
         if bare:
             raise DrjaxError(
@@ -74,23 +76,31 @@ class PredictionFiles:
         return any(has_shades(decode_levels(f.read_bytes(), str(f))) for f in self._files.values())
 
     def _stems(self, photo: str) -> list[str]:
-        return [f"{PurePosixPath(photo).with_suffix('')}_{name}" for name in self._classes]
+        return [_stem(PurePosixPath(photo), name) for name in self._classes]
 
 
-def _find(folder: Path, photos: Iterable[list[str]]) -> dict[str, Traversable]:
+def _stem(photo: PurePosixPath, name: str) -> str:
+    return f"{photo.with_suffix('')}_{name}"
+
+
+def _find(folder: Path, photos: Sequence[str], classes: Sequence[str]) -> dict[str, Traversable]:
     """Each photo's files are at their own paths, or else in any sub-folder."""
     by_name = defaultdict(list)
     for path, file in files_below(folder).items():
-        if is_image(path.name):
-            by_name[path.stem.casefold()].append((path.parent.parts, file))
+        # Stems and classes may both hold underscores, so each is tried as the one between them.
+        for cut in re.finditer("_", path.stem) if is_image(path.name) else ():
+            key = path.stem[: cut.start()].casefold(), kind(path.stem[cut.end() :])
+            by_name[key].append((path.parent.parts, file))
     found: dict[str, Traversable] = {}
-    for stems in photos:
-        parents = PurePosixPath(stems[0]).parent.parts
-        named = {stem: by_name[PurePosixPath(stem).name.casefold()] for stem in stems}
+    for photo in map(PurePosixPath, photos):
+        parents = photo.parent.parts
+        named = {_stem(photo, c): by_name[photo.stem.casefold(), kind(c)] for c in classes}
         is_at_own_path = any(parts == parents for files in named.values() for parts, _ in files)
         for stem, files in named.items():
             fits = [f for p, f in files if (p == parents if is_at_own_path else {*parents} <= {*p})]
             if len(fits) > 1:
-                raise DrjaxError(f"{fits[0]} and {fits[1]} have the same name. Remove one.")
+                raise DrjaxError(
+                    f"{fits[0]} and {fits[1]} are for the same photo and class. Remove one."
+                )
             found |= {stem: fits[0]} if fits else {}
     return found

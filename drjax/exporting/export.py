@@ -54,8 +54,12 @@ def export(
 
 
 def _open(path: Path, checkpoint: str | None) -> Bundle:
-    if path.name.isdigit() and path.absolute().parents[1].name == run_folder.CHECKPOINTS:
-        path, checkpoint = path.absolute().parents[2], path.name
+    for pattern, depth in (("*", 1), ("*/[0-9]*", 2)):
+        if (full := path.absolute()).match(f"{run_folder.CHECKPOINTS}/{pattern}"):
+            run = full.parents[depth]
+            path, checkpoint = (
+                (run, full.name) if (run / run_folder.RECORD).exists() else (path, checkpoint)
+            )
     finished = read_card(path / FOLDER_IN_RUN / CARD)
     steps = saved_steps(path / run_folder.CHECKPOINTS)
     is_current = finished and finished.training.steps >= steps.get("latest", 0)

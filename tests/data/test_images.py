@@ -93,8 +93,12 @@ def test_every_orientation_is_applied_as_pillow_applies_it(orientation, form):
 
 
 def test_a_mask_of_several_indices_or_on_white_is_not_taken_for_one_class():
-    with pytest.raises(DrjaxError, match="several class indices"):
-        decode_mask(encoded(SHAPE * np.uint8(3) + np.eye(60, 80, dtype=np.uint8)), "m")
+    line = np.eye(60, 80, dtype=np.uint8)
+    coloured = Image.fromarray(np.maximum(SHAPE, 2 * line))
+    coloured.putpalette([0, 0, 0, 0, 0, 255, 0, 255, 0])
+    for mask in (SHAPE * np.uint8(3) + line, np.maximum(SHAPE, 255 * line), coloured):
+        with pytest.raises(DrjaxError, match="several class indices"):
+            decode_mask(encoded(mask), "m")
     with pytest.raises(DrjaxError, match="background must be black"):
         decode_mask(encoded(~np.eye(60, 80, dtype=bool)), "m")
 

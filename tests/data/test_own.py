@@ -1,5 +1,6 @@
 """A user's own data set: each layout and manifest must give the same photos and masks."""
 
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -254,3 +255,65 @@ def test_a_zip_past_its_limits_is_refused(tmp_path, monkeypatch, member, limit, 
         archive.writestr(zipfile.ZipInfo(member), bytes(2_000_000))
     with pytest.raises(DrjaxError, match=message):
         open_dataset(tmp_path / "set.zip")
+
+
+def test_a_patient_is_found_whatever_the_folders_and_never_spans_splits_or_sources(tmp_path):
+    for number, place in enumerate(("a/train/images/2023/P7_left", "a/train/images/2024/P7_R")):
+        write_own(
+            tmp_path,
+            [number],
+            photo=f"{place}.png",
+            mask=place.replace("images", "masks") + "_{1}.png",
+        )
+    assert {record.patient for record in open_dataset(tmp_path / "a").records} == {"p7"}
+    write_own(tmp_path / "b", [5], photo="images/2023/P7_left.png", mask="masks/P7_left_{1}.png")
+    with pytest.raises(DrjaxError, match="two --data sources, have one patient's name"):
+        open_dataset([tmp_path / "a", tmp_path / "b"])
+    (tmp_path / "b").rename(tmp_path / "a/test")
+    with pytest.raises(DrjaxError, match="are of one patient"):
+        open_dataset(tmp_path / "a")
+    (tmp_path / "a/dataset.toml").write_text("patient = ''")
+    assert len(open_dataset(tmp_path / "a").records) == 3
+
+
+def test_a_column_that_only_says_ungraded_keeps_the_folders_masks(tmp_path):
+    write_own(tmp_path, (1, 2), names=("MA", "drusen", None, None, None))
+    (tmp_path / "manifest.csv").write_text("photo,drusen\neye1,\neye2,Ungraded")
+    one, two = open_dataset(tmp_path).records
+    assert (one.graded, two.graded, all(one.pixels)) == ((True, True), (True, False), True)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("dataset.toml", 'ungraded = ["druzen"]', "Unknown ungraded class 'druzen'"),
+        ("dataset.toml", "patient = 'P(.)'", "matches the name of no photo"),
+        ("dataset.toml", "clases = []", "clases"),
+        ("masks/MA/eye1.gif", "", "format that drjax doesn't read"),
+        ("masks/MA/batch/eye1.png", "", "could be of the class MA or batch"),
+        ("masks/eye1_left_MA.png", "", "has no photo of its name"),
+        ("masks/HE_masks/eye1.png", "", "mark the same"),
+    ],
+)
+def test_what_would_mislabel_a_photo_is_refused(tmp_path, file, text, message):
+    (write_own(tmp_path, [1]) / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text(text)
+    with pytest.raises(DrjaxError, match=message):
+        open_dataset(tmp_path)
+
+
+def test_a_zipped_idrid_is_not_hidden_by_other_masks(idrid, empty_cache):
+    manual = write_own(empty_cache / "downloads/manual/other", [1]).parent
+    shutil.make_archive(manual / "idrid", "zip", idrid.parent)
+    assert open_dataset().name == "idrid"
+    with pytest.raises(DrjaxError, match="Give one to --data"):
+        open_dataset(manual)
+
+
+def test_a_cache_without_likenesses_is_built_again(idrid, empty_cache):
+    records = open_dataset(idrid).records
+    (file,) = empty_cache.rglob("1.0.0/metadata.json")
+    old = [facts | {"likeness": ""} for facts in json.loads(file.read_text())["records"]]
+    file.write_text(json.dumps({"graded": CLASSES, "records": old}))
+    assert open_dataset().records[0].likeness == ""
+    assert open_dataset(idrid).records == records

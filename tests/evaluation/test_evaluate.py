@@ -8,7 +8,7 @@ from drjax.classes import CLASSES
 from drjax.errors import DrjaxError
 from drjax.evaluation import evaluate
 from drjax.reports.tables import write_csv
-from tests.trees import NUMBERS, TEST, drawing, red_palette, save
+from tests.trees import NUMBERS, TEST, drawing, red_palette, save, write_own
 
 TRUTH = np.stack([drawing(number)[1] for number in NUMBERS[TEST]])
 
@@ -81,3 +81,10 @@ def test_a_photo_without_files_or_a_wrong_size_is_named(shared_idrid, tmp_path):
 def test_file_names_stay_text_in_spreadsheets(tmp_path):
     write_csv([{"file": "=1+1.jpg", "change": -0.5}], tmp_path / "rows.csv")
     assert (tmp_path / "rows.csv").read_text().splitlines()[1] == "'=1+1.jpg,-0.5"
+
+
+def test_predictions_may_spell_a_class_otherwise_and_lie_in_sub_folders(tmp_path):
+    write_own(tmp_path / "set", [1], names=(None, None, "hard_exudates", None, None))
+    save(drawing(1)[1][2], tmp_path / "theirs/images/eye1_EX.png")
+    metrics = evaluate(tmp_path / "set", predictions=tmp_path / "theirs", split="all")
+    assert metrics["classes"]["hard_exudates"]["iou"] == 1

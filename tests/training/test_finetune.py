@@ -143,7 +143,7 @@ def test_any_checkpoint_of_an_unfinished_run_becomes_a_bundle(top, tmp_path):
     run = shutil.copytree(top / "folds/fold_0", tmp_path / "run")
     assert Bundle.open(export(run, tmp_path / "copy")).card == finished.card
     shutil.rmtree(run / "bundle")
-    best = Bundle.open(export(run, tmp_path / "best"))
+    best = Bundle.open(export(run / "checkpoints/best", tmp_path / "best"))
     jax.tree.map(np.testing.assert_array_equal, best.variables, finished.variables)
     export(run / "checkpoints/latest/4", tmp_path / "last")
     assert json.loads((tmp_path / "last/bundle.json").read_text())["training"]["chosen_step"] == 4

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import tomllib
+from collections.abc import Sequence
 from importlib.resources.abc import Traversable
 from pathlib import PurePosixPath
 
@@ -19,20 +20,22 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+EYE = "(?i:left|right|l|r|od|os|le|re)"
 # As in 12_left, 12-OD_2, 12R and 12/right.
-_BEFORE_THE_EYE = r"(?i)^(.+?)(?:[ _/-]|(?<=\d))(?:left|right|l|r|od|os|le|re)(?:[ _-]?\d+)?$"
+_BEFORE_THE_EYE = re.compile(rf"^(.+?)(?:[ _/-]|(?<=\d)){EYE}(?:[ _-]?\d+)?$")
 
 
 @dataclass(config=CHECKED)
 class Description:
     classes: tuple[str, ...] = ()
     ungraded: tuple[str, ...] = ()
-    patient: re.Pattern[str] = re.compile(_BEFORE_THE_EYE)
+    patient: re.Pattern[str] | None = None
 
-    def patient_of(self, name: str) -> str:
-        """Empty if the photo's name doesn't say."""
-        found = self.patient.search(str(PurePosixPath(name).with_suffix("")))
-        return (found[bool(self.patient.groups)] or "").casefold() if found else ""
+    def patient_of(self, folders: Sequence[str], stem: str) -> str:
+        """From the stem, or else from the path. Empty if neither says."""
+        pattern = self.patient or _BEFORE_THE_EYE
+        found = pattern.search(stem) or pattern.search("/".join((*folders, stem)))
+        return (found[bool(pattern.groups)] or "").casefold() if found else ""
 
 
 @dataclasses.dataclass

@@ -7,9 +7,9 @@ from importlib.resources.abc import Traversable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from drjax.classes import kind
+from drjax.classes import CLASSES, kind
 from drjax.data.listing import is_image
-from drjax.data.own.description import SPLIT_NAMES, Entry
+from drjax.data.own.description import EYE, SPLIT_NAMES, Entry
 from drjax.errors import DrjaxError, noting
 
 Files = Mapping[PurePosixPath, Traversable]
@@ -18,6 +18,8 @@ _ROLES = {
     **dict.fromkeys(("image", "images", "img", "imgs", "photo", "photos"), "photo"),
     **dict.fromkeys(("mask", "masks", "label", "labels", "annotations"), "mask"),
 }
+# Passing over such a mask would make its photo healthy.
+_OTHER_FORMATS = (".gif", ".webp", ".jp2", ".ppm", ".pgm", ".npy", ".npz", ".mat", ".nii", ".gz")
 
 
 class Place(NamedTuple):
@@ -35,6 +37,15 @@ def place_of(path: PurePosixPath) -> Place:
         # As in `train`, `masks`, `train_masks` and DDR's `segmentation label`.
         names_role = words[-1] in _ROLES
         names_split = words[0] in SPLIT_NAMES and (names_role or words[1:] in ([], ["set"]))
+        # As in `HE_masks`, and in `masks/drusen_masks`.
+        before = folder[: -len(words[-1]) - 1]
+        if (
+            names_role
+            and before
+            and not names_split
+            and (role == "mask" or kind(before) in CLASSES)
+        ):
+            others.append(before)
         role = _ROLES[words[-1]] if names_role else role
         split = SPLIT_NAMES[words[0]] if names_split else split
         others += [] if names_role or names_split else [folder]
@@ -63,6 +74,11 @@ def pair(files: Files, problems: list[str]) -> list[Entry]:
                 entry.indexed = files[path]
             else:
                 raise DrjaxError(f"{files[path]} and {entry.indexed} mark the same. Remove one.")
+    for path in (path for path in files if path.suffix.lower() in _OTHER_FORMATS):
+        if place_of(path).role == "mask":
+            problems.append(
+                f"{files[path]} is in a format that drjax doesn't read. Save it as PNG."
+            )
     return entries
 
 
@@ -73,6 +89,10 @@ def _owner(
     place = place_of(path)
     # A folder that holds no photos names a class, perhaps after a number.
     named = [re.sub(r"^\d+\. ", "", each) for each in place.others if each not in folders]
+    if len(named) > 1:
+        raise DrjaxError(
+            f"{file} could be of the class {named[0]} or {named[1]}. Use one folder a class."
+        )
     shared = {folder for folder in place.others if folder in folders}
     ends = [len(path.stem), *(m.start() for m in re.finditer("_", path.stem))]
     for end in sorted(ends, reverse=True):
@@ -94,5 +114,5 @@ def _owner(
 def _is_class_suffix(rest: str, class_folders: list[str]) -> bool:
     """So that `MA/eye_2.png` is not taken for a mask of `eye.jpg`."""
     if not rest or not class_folders:
-        return not rest[:1].isdigit()
+        return not re.match(rf"\d|{EYE}_", rest)
     return kind(rest) == kind(class_folders[-1])

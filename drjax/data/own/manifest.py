@@ -5,11 +5,12 @@ import functools
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from importlib.resources.abc import Traversable
 from pathlib import PurePosixPath
 
 from drjax.classes import CLASSES, kind
-from drjax.data.listing import files_below, is_image
+from drjax.data.listing import children, files_below, is_image
 from drjax.data.own import folders
 from drjax.data.own.description import SPLIT_NAMES, Entry
 from drjax.errors import DrjaxError, noting
@@ -28,16 +29,19 @@ _MASK_OF = r"(?i)mask[ _](.+)|(.+)[ _]mask"
 
 
 class Manifest:
-    """Paths start at `root`. Without mask columns, the masks are those of the folders."""
+    """Paths start at `root`. If no cell names a mask, the masks are those of the folders."""
 
     def __init__(self, root: Traversable, file: Traversable) -> None:
         self._root, self._file = root, file
         header, self._rows = _table(file)
         self._columns, self.classes = _meanings(header, [row for _, row in self._rows], file)
+        of_masks = [*self.classes.values(), *(i for m, i in self._columns.items() if m == "mask")]
+        self.lists_masks = any(_is_path(row[i]) for _, row in self._rows for i in of_masks)
 
     def entries(self, problems: list[str]) -> list[Entry]:
-        lists_masks = self.classes or "mask" in self._columns
-        paired = {} if lists_masks else {e.path: e for e in folders.pair(self._files, problems)}
+        paired = (
+            {} if self.lists_masks else {e.path: e for e in folders.pair(self._files, problems)}
+        )
         entries: dict[PurePosixPath, Entry] = {}
         for line, row in self._rows:
             faults: list[str] = []
@@ -48,7 +52,23 @@ class Manifest:
                 if not faults:
                     entries[entry.path] = entry
             problems += [f"{self._file}, line {line}: {fault}" for fault in faults]
+        if self.lists_masks:
+            self._warn_of_unlisted_masks(entries.values())
         return list(entries.values())
+
+    def _warn_of_unlisted_masks(self, entries: Iterable[Entry]) -> None:
+        listed = {str(f) for e in entries for f in (e.indexed, *(file for _, file in e.masks))}
+        tops = [
+            f
+            for f in children(self._root)
+            if folders.place_of(PurePosixPath(f.name, "x")).role == "mask"
+        ]
+        masks = (file for top in tops for file in files_below(top).values() if is_image(file.name))
+        if unlisted := [file for file in masks if str(file) not in listed]:
+            _log.warning(
+                "%s lists no row with %d of the masks beside it, such as %s. They are not used.",
+                *(self._file, len(unlisted), unlisted[0]),
+            )
 
     def _entry(
         self, row: list[str], paired: dict[PurePosixPath, Entry], faults: list[str]
@@ -98,6 +118,15 @@ class Manifest:
         return endings
 
 
+def _is_path(cell: str) -> bool:
+    return cell.lower() not in ("", "ungraded")
+
+
+def _are_all_blank(name: str, cells: list[str]) -> bool:
+    """Whether this is a class's column, though it names no mask."""
+    return not any(map(_is_path, cells)) and (bool(cells) or kind(name) in CLASSES)
+
+
 def _table(file: Traversable) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The header, and the rows that are not empty, with their line numbers."""
     try:
@@ -127,12 +156,12 @@ def _meanings(
         meaning = next((m for m, spelt in _COLUMNS.items() if re.fullmatch(spelt, title, re.I)), "")
         of_mask = re.fullmatch(_MASK_OF, title)
         name = meaning or (of_mask[1] or of_mask[2] if of_mask else title)
-        cells = [row[index] for row in rows if row[index].lower() not in ("", "ungraded")]
+        cells = [row[index].lower() for row in rows if row[index]]
         if name in columns | classes:
             raise DrjaxError(f"{file} has two columns for {name}. Remove one.")
         if meaning:
             columns[meaning] = index
-        elif of_mask or any(map(is_image, cells)) or (kind(name) in CLASSES and not cells):
+        elif of_mask or any(map(is_image, cells)) or _are_all_blank(name, cells):
             classes[name] = index
         elif title:
             _log.info("Passed over the column %r of %s.", title, file)

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from importlib.resources.abc import Traversable
 
-from drjax.classes import BACKGROUND, NAME_PATTERN, is_disc, kind, merged
+from drjax.classes import BACKGROUND, CLASSES, NAME_PATTERN, is_disc, kind, merged
 from drjax.data.collection import UNSPLIT, Collection, IndexedMask, LabelledPhoto, PhotoFiles
 from drjax.data.listing import files_below
 from drjax.data.own import description, folders, manifest
 from drjax.data.own.description import Description, Entry, describe
-from drjax.errors import DrjaxError, Problems, noting
+from drjax.errors import DrjaxError, Problems, noting, unknown
 
 _log = logging.getLogger(__name__)
 
@@ -34,13 +34,15 @@ def find(top: Traversable) -> Collection | None:
     for path in (path for path in files if path.suffix.lower() == ".csv" and not path.parent.name):
         _log.warning("%s is not read. If it lists patients or splits, give it as --data.", path)
     problems: list[str] = []
-    return _collect(root, folders.pair(files, problems), (), problems)
+    return _collect(root, _of_masked_splits(folders.pair(files, problems)), (), problems)
 
 
 def read_manifest(root: Traversable, file: Traversable) -> Collection:
     table = manifest.Manifest(root, file)
     problems: list[str] = []
-    return _collect(root, table.entries(problems), table.classes, problems)
+    entries = table.entries(problems)
+    entries = entries if table.lists_masks else _of_masked_splits(entries)
+    return _collect(root, entries, table.classes, problems)
 
 
 def _collect(
@@ -64,18 +66,26 @@ def _collect(
             f"{example} names no class. For indexed masks, list the classes of 1, 2, ... in "
             f'{root / description.FILE}, as in: classes = ["MA", "HE"]'
         )
+    for name in (name for name in declared.ungraded if kind(name) not in (*spelt, *CLASSES)):
+        problems.append(f"{root / description.FILE}: {unknown('ungraded class', name, every)}")
     if not (entries and classes):
         raise Problems(problems or [f"{root} has no photos with masks of a graded class."])
 
     splits: dict[str, list[LabelledPhoto]] = defaultdict(list)
-    entries = _with_masked_splits(entries, problems)
+    if any(entry.split for entry in entries):
+        for entry in (entry for entry in entries if not entry.split):
+            problems.append(f"{entry.photo} is in no split, though other photos are. Give it one.")
+    patients = []
     for entry, name in zip(entries, _names(entries), strict=True):
         with noting(problems):
             masks = _masks(entry, spelt, classes)
             indexed = IndexedMask(entry.indexed, indices) if entry.indexed and indices else None
             facts = _facts(entry, name, classes, declared)
+            patients.append(facts["patient"])
             files = PhotoFiles(entry.photo, masks, classes=classes, indexed=indexed, declared=facts)
             splits[entry.split or UNSPLIT].append(files)
+    if declared.patient and declared.patient.pattern and not any(patients):
+        problems.append(f"{root / description.FILE}: `patient` matches the name of no photo.")
     ordered = {split: sorted(splits[split], key=lambda p: p.name) for split in sorted(splits)}
     return Collection(NAME, ordered, classes, classes, problems)
 
@@ -103,20 +113,18 @@ def _facts(
     has_disc = entry.indexed or any(is_disc(each) for each, _ in entry.masks)
     return {
         "name": name,
-        "patient": entry.patient or declared.patient_of(name),
+        "patient": entry.patient
+        or declared.patient_of(folders.place_of(entry.path).others, entry.path.stem),
         "ungraded": [c for c in classes if kind(c) in ungraded or (is_disc(c) and not has_disc)],
     }
 
 
-def _with_masked_splits(entries: list[Entry], problems: list[str]) -> list[Entry]:
+def _of_masked_splits(entries: list[Entry]) -> list[Entry]:
     """A split without a single mask was never graded, and must not pass for healthy eyes."""
-    if any(entry.split for entry in entries):
-        for entry in (entry for entry in entries if not entry.split):
-            problems.append(f"{entry.photo} is in no split, though other photos are. Give it one.")
     masked = {entry.split for entry in entries if entry.masks or entry.indexed}
-    for split in {entry.split for entry in entries} - masked if masked else ():
+    for split in {entry.split for entry in entries} - masked - {None} if masked else ():
         _log.warning("The %s photos have no masks at all, so they are left out.", split)
-    return [entry for entry in entries if entry.split in masked or not masked]
+    return [entry for entry in entries if entry.split in (*masked, None) or not masked]
 
 
 def _names(entries: Sequence[Entry]) -> list[str]:
