@@ -6,7 +6,6 @@ import sys
 import jax
 import pytest
 
-from drjax.config import ModelConfig
 from drjax.errors import DrjaxError
 from drjax.inference.bundle import Bundle
 from drjax.training import train
@@ -60,7 +59,7 @@ def test_running_out_of_memory_names_what_to_change(shared_idrid, tmp_path, monk
 
 def test_weights_that_cannot_be_had_stop_the_run(shared_idrid, tmp_path):
     config = tiny_config()
-    config.model = ModelConfig("LesionNet", {"context": False}, str(tmp_path / "gone.safetensors"))
+    config.model.pretrained = str(tmp_path / "gone.safetensors")
     with pytest.raises(DrjaxError, match=r"(?s)Can't get the pretrained.*model\.pretrained=PATH"):
         train(config, tmp_path, data=shared_idrid)
     assert not (tmp_path / "bundle").exists()
