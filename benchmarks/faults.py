@@ -5,6 +5,7 @@ python -m benchmarks.faults [--kills 50] [--seed 0]
 
 import argparse
 import json
+import logging
 import multiprocessing
 import random
 import tempfile
@@ -47,7 +48,7 @@ def survive(kills: int, seed: int, top: Path) -> Counter[str]:
         Image.fromarray(synthetic.draw(number)[0]).save(top / f"healthy/{number}.png")
     # Each attempt is forked from a process that has only imported the code, which saves seconds.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.faults"])
+    context.set_forkserver_preload(["drjax.training"])
     rng, steps, broken = random.Random(seed), _STEPS_A_KILL * kills, top / "broken"
 
     def start(folder: Path) -> multiprocessing.process.BaseProcess:
@@ -91,6 +92,7 @@ def _signs(run: Path, moment: str) -> set[str]:
 
 def _train(steps: int, folder: Path) -> None:
     runtime.keep_compiled_programs()
+    logging.disable(logging.WARNING)
     train(recipe(steps), folder, data=["synthetic", folder.parent / "healthy"])
 
 

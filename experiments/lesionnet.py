@@ -66,6 +66,6 @@ def get_config() -> Config:
             validate_every=100_000,
             average_steps=500,
         ),
-        # At 0.5 the masks touch too few haemorrhages.
-        decision=DecisionConfig(thresholds={"HE": 0.4}, one_disc=True),
+        # At 0.5 the masks touch too few HE and SE, and too much that is not EX.
+        decision=DecisionConfig(thresholds={"HE": 0.35, "EX": 0.6, "SE": 0.1}, one_disc=True),
     )

@@ -20,7 +20,11 @@ def _private_caches(tmp_path_factory):
     """Keeps tests away from the user's data sets and compiled programs."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
-        compiled = str(tmp_path_factory.mktemp("jax"))
+        # Workers and subprocesses compile the same small programs, so they share them.
+        own = tmp_path_factory.getbasetemp()
+        compiled = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "jax")
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
         patch.setenv("JAX_COMPILATION_CACHE_DIR", compiled)
         jax.config.update("jax_compilation_cache_dir", compiled)
         patch.delenv("DRJAX_DATA", raising=False)
