@@ -54,12 +54,13 @@ def export(
 
 
 def _open(path: Path, checkpoint: str | None) -> Bundle:
-    for pattern, depth in (("*", 1), ("*/[0-9]*", 2)):
-        if (full := path.absolute()).match(f"{run_folder.CHECKPOINTS}/{pattern}"):
-            run = full.parents[depth]
-            path, checkpoint = (
-                (run, full.name) if (run / run_folder.RECORD).exists() else (path, checkpoint)
-            )
+    # A path such as RUN/checkpoints/best, with or without its step.
+    for run in path.absolute().parents[1:3]:
+        if (run / run_folder.RECORD).exists() and path.absolute().is_relative_to(
+            run / run_folder.CHECKPOINTS
+        ):
+            path, checkpoint = run, path.name
+            break
     finished = read_card(path / FOLDER_IN_RUN / CARD)
     steps = saved_steps(path / run_folder.CHECKPOINTS)
     is_current = finished and finished.training.steps >= steps.get("latest", 0)

@@ -278,7 +278,9 @@ def test_a_patient_is_found_whatever_the_folders_and_never_spans_splits_or_sourc
 
 def test_a_column_that_only_says_ungraded_keeps_the_folders_masks(tmp_path):
     write_own(tmp_path, (1, 2), names=("MA", "drusen", None, None, None))
-    (tmp_path / "manifest.csv").write_text("photo,drusen\neye1,\neye2,Ungraded")
+    (tmp_path / "manifest.csv").write_text(
+        f"photo,drusen\n{tmp_path}/images/../images/eye1.png,\neye2,Ungraded"
+    )
     one, two = open_dataset(tmp_path).records
     assert (one.graded, two.graded, all(one.pixels)) == ((True, True), (True, False), True)
 

@@ -3,6 +3,7 @@
 import csv
 import functools
 import logging
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -39,9 +40,8 @@ class Manifest:
         self.lists_masks = any(_is_path(row[i]) for _, row in self._rows for i in of_masks)
 
     def entries(self, problems: list[str]) -> list[Entry]:
-        paired = (
-            {} if self.lists_masks else {e.path: e for e in folders.pair(self._files, problems)}
-        )
+        in_folders = [] if self.lists_masks else folders.pair(self._files, problems)
+        paired = {_identity(entry.photo): entry for entry in in_folders}
         entries: dict[PurePosixPath, Entry] = {}
         for line, row in self._rows:
             faults: list[str] = []
@@ -57,25 +57,23 @@ class Manifest:
         return list(entries.values())
 
     def _warn_of_unlisted_masks(self, entries: Iterable[Entry]) -> None:
-        listed = {str(f) for e in entries for f in (e.indexed, *(file for _, file in e.masks))}
+        listed = {_identity(f) for e in entries for f in (e.indexed, *dict(e.masks).values()) if f}
         tops = [
             f
             for f in children(self._root)
             if folders.place_of(PurePosixPath(f.name, "x")).role == "mask"
         ]
         masks = (file for top in tops for file in files_below(top).values() if is_image(file.name))
-        if unlisted := [file for file in masks if str(file) not in listed]:
+        if unlisted := [file for file in masks if _identity(file) not in listed]:
             _log.warning(
                 "%s lists no row with %d of the masks beside it, such as %s. They are not used.",
                 *(self._file, len(unlisted), unlisted[0]),
             )
 
-    def _entry(
-        self, row: list[str], paired: dict[PurePosixPath, Entry], faults: list[str]
-    ) -> Entry:
+    def _entry(self, row: list[str], paired: dict[str, Entry], faults: list[str]) -> Entry:
         cells = defaultdict(str, {meaning: row[index] for meaning, index in self._columns.items()})
         path, photo = self._locate(cells["photo"], is_mask=False)
-        entry = paired.get(path) or Entry(path, photo, folders.place_of(path).split)
+        entry = paired.get(_identity(photo)) or Entry(path, photo, folders.place_of(path).split)
         entry.patient = cells["patient"].casefold()
         entry.ungraded = [name.strip() for name in re.findall(r"[^,;|]+", cells["ungraded"])]
         if "split" in self._columns:
@@ -116,6 +114,11 @@ class Manifest:
             for tail in (*tails, path.stem):
                 endings[tail.casefold(), folders.place_of(path).role == "mask"].append(path)
         return endings
+
+
+def _identity(file: Traversable) -> str:
+    """The same for a relative and an absolute path."""
+    return os.path.abspath(str(file))  # noqa: PTH100
 
 
 def _is_path(cell: str) -> bool:
