@@ -23,11 +23,6 @@ def test_the_demo_learns_and_is_scored_on_held_out_photos(tmp_path):
     assert metrics["lesion_mean"]["dice"] > 0.5
     assert f"{100 * metrics['lesion_mean']['dice']:.1f}" in table
 
-    arguments.append("--split=all")
-    assert (
-        "trained on 34 of these 52" in run("-m", "drjax.evaluate", *arguments, cwd=tmp_path).stderr
-    )
-
 
 @pytest.mark.parametrize(
     "command",

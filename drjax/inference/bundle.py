@@ -89,7 +89,8 @@ class Card:
     weights_sha256: str | None = None
 
     def __post_init__(self) -> None:
-        if lacking := set(self.classes) - self.thresholds.keys():
+        lacking = set(self.classes) - self.thresholds.keys()
+        if lacking and self.model.head == "sigmoid":
             raise ValueError(f"it has no threshold for {min(lacking)}")
 
     def save(self, path: Path) -> None:

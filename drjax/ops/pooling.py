@@ -44,8 +44,10 @@ def max_unpool(x: Maps, positions: Positions) -> Maps:
 
 
 def _padded(x: Maps, size: int) -> Maps:
-    margin = size - 2
-    return jnp.pad(x, ((0, 0), (margin,) * 2, (margin,) * 2, (0, 0)), constant_values=-jnp.inf)
+    # Padding by nothing would still keep a second copy for the gradient.
+    if size == 2:
+        return x
+    return jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
 
 
 def _window_taps(x: Maps, size: int) -> list[Maps]:

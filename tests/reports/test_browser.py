@@ -33,7 +33,7 @@ def page(report):
     page.on("requestfailed", lambda request: faults.append(request.url))
     page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
     page.goto(report[1].as_uri())
-    page.wait_for_selector("path#EX[d]")
+    page.wait_for_selector("path[data-class=EX][d]")
     yield page
     assert faults == []
 
@@ -58,7 +58,7 @@ def test_photos_sort_by_count_with_failures_on_top(page, report):
 
 def test_an_odd_name_stays_text_and_its_photo_loads(page):
     page.get_by_role("cell", name=ODD_NAME).click()
-    page.wait_for_selector("path#EX[d]")
+    page.wait_for_selector("path[data-class=EX][d]")
     assert page.inner_text("#file") == ODD_NAME
     assert page.locator("td b").count() == 0
     page.get_by_role("cell", name="broken.jpg").click()
@@ -68,9 +68,12 @@ def test_an_odd_name_stays_text_and_its_photo_loads(page):
 
 def test_classes_toggle(page):
     page.get_by_label("hard exudates").uncheck()
-    assert (page.is_visible("path#EX"), page.is_visible("path#OD")) == (False, True)
+    assert (page.is_visible("path[data-class=EX]"), page.is_visible("path[data-class=OD]")) == (
+        False,
+        True,
+    )
     page.get_by_label("hard exudates").check()
-    assert page.is_visible("path#EX")
+    assert page.is_visible("path[data-class=EX]")
 
 
 def test_zooming_dragging_and_visiting_lesions(page):

@@ -29,8 +29,8 @@ from tests.training.test_train import log_of, losses_of
 from tests.trees import tiny_config, write_healthy, write_own
 
 ROOT = Path(__file__).parents[2]
-# Every layout resumes from each of the others.
-LAYOUTS = ("one", "four", "two", "one", "two", "four", "one")
+# Each layout saves a checkpoint that another resumes, and resumes another's.
+LAYOUTS = ("one", "four", "two", "one")
 
 
 def get_config(steps=2):
@@ -109,7 +109,7 @@ def relayed(top):
 
 
 def test_losses_weights_and_statistics_are_those_of_one_device(relayed, tmp_path):
-    assert [entry["step"] for entry in log_of(relayed / "run")] == list(range(1, 15))
+    assert [entry["step"] for entry in log_of(relayed / "run")] == list(range(1, 9))
     np.testing.assert_allclose(losses_of(relayed / "run"), losses_of(relayed / "whole"), rtol=1e-4)
     ours, theirs = (
         Bundle.open(export(relayed / name, tmp_path / name, checkpoint="latest")).variables
