@@ -105,6 +105,7 @@ def test_size_border_and_exposure_hardly_change_the_view():
         assert np.std(greens[0]) == pytest.approx(np.std(greens[1]), rel=0.1)
 
 
+@pytest.mark.slow
 def test_idrids_labelled_pixels_lie_inside_the_retina(real_idrid):
     dataset = open_dataset(real_idrid)
     training = [record for record in dataset.records if record.split == "train"]

@@ -18,6 +18,7 @@ def test_parameter_counts(model, millions):
 
 
 @pytest.mark.parametrize("name", ["Simple", "UNet", "SegNet", "DeepLabV3Plus", "LesionNet"])
+@pytest.mark.slow
 def test_full_size_networks_match_their_pytorch_twins(name):
     pytest.importorskip("torch")
     from benchmarks.sides import Case, disagreement
@@ -25,6 +26,7 @@ def test_full_size_networks_match_their_pytorch_twins(name):
     assert disagreement(Case(name, (1, 45, 70))) < 1e-4
 
 
+@pytest.mark.slow
 def test_the_detector_matches_its_pytorch_twin_in_detections_and_proposal_losses():
     pytest.importorskip("torchvision")
     from benchmarks.sides import Case, disagreement, drjax_training, torch_work
