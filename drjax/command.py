@@ -126,7 +126,7 @@ def _join_hosts(values: flags.FlagValues) -> None:
 
     hosts.join(*(getattr(values, name) for name in _HOST_FLAGS))
     settings = {name: getattr(values, name) for name in values if name not in _HOST_FLAGS}
-    if any(other != settings for other in hosts.gather(settings)):
+    if not hosts.agree(settings):
         raise DrjaxError(
             "The processes were given different flags. To work alone, add --processes=1."
         )

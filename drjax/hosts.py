@@ -76,6 +76,11 @@ def gather(value: _Value) -> list[_Value]:
     return [pickle.loads(zlib.decompress(row.tobytes())) for row in rows]
 
 
+def agree(value: object) -> bool:
+    """Whether every process has the same value."""
+    return all(other == value for other in gather(value))
+
+
 def wait() -> None:
     """Returns once every process has come here."""
     if jax.process_count() > 1:

@@ -67,7 +67,7 @@ def predict_photos(
     inputs, folder = find_photos([photos] if isinstance(photos, str | Path) else photos), Path(out)
     job = _Job(Model(open_models(model, crf=crf, tta=tta, config=config)), folder, probabilities)
     work = job.is_reusable and job.key, fingerprint(photo.name for photo in inputs)
-    if any(other != work for other in hosts.gather(work)):
+    if not hosts.agree(work):
         raise DrjaxError("The processes see different photos or models. Use a shared file system.")
     with contextlib.ExitStack() as held:
         if hosts.is_main():

@@ -69,8 +69,7 @@ def claim(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
     """The main process holds the folder for all, which must see the same data and files."""
     with _hold(folder, config, fingerprint) if hosts.is_main() else contextlib.nullcontext():
         hosts.wait()
-        views = hosts.gather((fingerprint, as_json(config), (folder / RECORD).exists()))
-        if any(view != views[0] for view in views):
+        if not hosts.agree((fingerprint, as_json(config), (folder / RECORD).exists())):
             raise DrjaxError(
                 f"The processes differ in their recipe, their data, or in seeing {folder}. "
                 "Use one command and a shared file system."
