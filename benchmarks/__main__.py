@@ -29,6 +29,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--memory", nargs="*", choices=_WORK, default=_WORK, help="whose peak")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--eager-only", action="store_true", help="skip torch.compile's minutes")
+    parser.add_argument(
+        "--together", action="store_true", help="compile all networks at once, then time each alone"
+    )
     parser.add_argument("--data", default="synthetic", help="for all tables that read photos")
     parser.add_argument(
         "--photos", type=int, default=24, help="in predict's folder, and scaling's smaller one"

@@ -128,9 +128,6 @@ def torch_work(case: Case, *, training: bool, compiled: bool, precision: str = "
     autocast = functools.partial(torch.autocast, device, torch.bfloat16, enabled=half)
     kind = FasterRCNN if case.detects else SEGMENTERS[case.network]
     twin = kind(case.variables).to(device).train(training)
-    if compiled:
-        # After eight shapes or networks, PyTorch would silently stop compiling `forward`.
-        torch.compiler.reset()
     network: Any = twin.compiled() if compiled else twin
     images = torch.tensor(np.array(normalise(case.images)), device=device).permute(0, 3, 1, 2)
     truth = list(case.truth.values()) if case.detects else [case.labels]

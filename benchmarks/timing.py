@@ -13,18 +13,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-_LEAST_SECONDS = 5
-
 
 def race(sides: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, float]:
     """Median seconds of sides that are warm. They take turns, so a noisy spell slows them all."""
     seconds: dict[str, list[float]] = {name: [] for name in sides}
     # Short work gets more turns, since one hiccup would move the median of a few.
-    enough = time.perf_counter() + _LEAST_SECONDS
+    on_cpu = jax.default_backend() == "cpu"
+    enough = time.perf_counter() + (5 if on_cpu else 1)
     while min(map(len, seconds.values())) < repeats or time.perf_counter() < enough:
         for name, work in sides.items():
             # Thread pools spin for a moment after their work, which would slow the next side.
-            time.sleep(0.05)
+            time.sleep(0.05 * on_cpu)
             start = time.perf_counter()
             work()
             seconds[name].append(time.perf_counter() - start)
@@ -34,7 +33,8 @@ def race(sides: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, floa
 def product_rate() -> float:
     """FLOP/s of a large matrix product, in the type that the networks use here."""
     on_cpu = jax.default_backend() == "cpu"
-    x = jnp.ones((2048, 2048)) if on_cpu else jnp.ones((8192, 8192), jnp.bfloat16)
+    side, dtype = (2048, jnp.float32) if on_cpu else (8192, jnp.bfloat16)
+    x = jax.random.normal(jax.random.key(0), (side, side), dtype)
     return 2 * len(x) ** 3 / race({"product": lambda: (x @ x).block_until_ready()}, 11)["product"]
 
 

@@ -6,6 +6,7 @@
   drjax evaluate   Scores a model, or any tool's predictions.
   drjax compare    Sets evaluations side by side, with paired differences.
   drjax export     Saves a model as a bundle or as ONNX.
+  drjax study      Runs the paper's study, and writes its tables and figures.
 
 Try `drjax predict --sample --out=results`, `drjax train --config=demo` or `drjax COMMAND --help`.
 Research software, not a medical device.
@@ -13,7 +14,7 @@ Research software, not a medical device.
 
 import sys
 
-from drjax import compare, evaluate, export, predict, prepare, train
+from drjax import compare, evaluate, export, predict, prepare, study, train
 from drjax.errors import unknown
 
 _COMMANDS = {
@@ -23,6 +24,7 @@ _COMMANDS = {
     "evaluate": evaluate.main,
     "compare": compare.main,
     "export": export.main,
+    "study": study.main,
 }
 
 

@@ -13,7 +13,7 @@ from drjax.evaluation.stored import Evaluation, read_results
 from drjax.metrics.bootstrap import LESION_MEAN, SCORES, Counts, draw_scores, middle
 from drjax.metrics.undefined import mean
 from drjax.reports.comparison import Comparison, write_comparison
-from drjax.reports.scores import PAPER_SCORES, too_few
+from drjax.reports.scores import PAPER_SCORES, cautions_of
 
 _COLUMNS = (
     *("evaluation", "class", "score", "value", "low", "high"),
@@ -60,13 +60,7 @@ def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) ->
                 rows.append(_row(cells))
         paper = result.metrics["paper"]
         rows += [_row([name, "paper", key, paper[key]]) for key in PAPER_SCORES if is_whole]
-    cautions = [
-        f"{name} was {use} on {len(photos)} of these photos, so its scores flatter it."
-        for name, result in results.items()
-        for use in ("trained", "validated")
-        if (photos := result.metrics.get(f"{use}_on"))
-    ]
-    cautions += too_few(len(first.names), len(set(first.groups)))
+    cautions = cautions_of({name: result.metrics for name, result in results.items()})
     if not is_whole:
         cautions.append(f"Only the classes that all have are compared: {', '.join(classes)}.")
     comparison = Comparison(list(results), len(first.names), len(set(first.groups)), rows, cautions)

@@ -51,10 +51,13 @@ EVALUATE = Results(
 )
 PREPARE = Results("prepare", "prepare.json", ("contact_sheet_*.jpg",))
 TRAIN = Results("train", "run.json", ("validation.png", "checkpoints"))
+STUDY = Results(
+    "study", "study.json", ("runs", "scores", "figures", "study.html", "study.md", "study.tex")
+)
 
 
 def without_results(folder: Traversable, entries: list[Traversable]) -> list[Traversable]:
     """A folder's entries, but for those that an earlier command wrote."""
-    kinds = (each for each in (PREDICT, EVALUATE, PREPARE, TRAIN) if each.are_in(folder))
+    kinds = (each for each in (PREDICT, EVALUATE, PREPARE, TRAIN, STUDY) if each.are_in(folder))
     written = {entry.name for each in kinds for entry in each.own(entries)}
     return [entry for entry in entries if entry.name not in written]

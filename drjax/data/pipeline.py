@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import grain
+import jax
 import numpy as np
 
 from drjax import hosts
@@ -15,9 +16,8 @@ from drjax.data.sampling import Example, Mistakes, Sampler
 Batch = dict[str, Any]
 Targets = Callable[[Sequence[Planes]], Batch]
 
-# Threads, not processes, so nothing else claims the GPU. Grain's default of 500 buffered
-# elements would be gigabytes of frames.
-_READ_OPTIONS = grain.ReadOptions(num_threads=2, prefetch_buffer_size=3)
+# Threads, not processes, so nothing else claims the GPU, whose step two could not keep up with.
+_CPU_THREADS, _ACCELERATOR_THREADS = 2, 6
 
 
 def collate(examples: Sequence[Example], targets: Targets) -> Batch:
@@ -47,4 +47,7 @@ def batches(
     positions = grain.MapDataset.range(len(drawn) // size * len(ours))
     part = positions.map(lambda k: drawn[k // len(ours) * size + ours[k % len(ours)]])
     stacked = part.batch(len(ours), batch_fn=functools.partial(collate, targets=targets))
-    return iter(stacked.to_iter_dataset(_READ_OPTIONS))
+    threads = _CPU_THREADS if jax.default_backend() == "cpu" else _ACCELERATOR_THREADS
+    # Grain's default of 500 buffered elements would be gigabytes of frames.
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
+    return iter(stacked.to_iter_dataset(options))

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from drjax.files import write_bytes
 from drjax.metrics.bootstrap import SCORES
-from drjax.reports.pages import NOTICE, write_page
+from drjax.reports.pages import write_page
 from drjax.reports.scores import PAPER_SCORES, resampled
-from drjax.reports.tables import Table, in_latex, in_markdown, percent, with_interval, write_csv
+from drjax.reports.tables import Table, percent, with_interval, write_csv, write_texts
 
 
 class Comparison(NamedTuple):
@@ -30,7 +29,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
         for label in dict.fromkeys(c for _, c, key in cells if key == score):
             own = [cells[name, label, score] for name in names]
             values = [_cell(row, "value", "") for row in own]
-            differences = [_cell(row, "difference", "difference_") for row in own[1:]]
+            differences = map(difference_of, own[1:])
             rows.append([label.replace("lesion_mean", "lesion mean"), *values, *differences])
         header = ["", *names, *(f"{name} minus {names[0]}" for name in names[1:])]
         tables.append(Table(f"{score} in %, with 95% intervals over {over}", header, rows))
@@ -46,13 +45,13 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
 def write_comparison(out: Path, comparison: Comparison) -> None:
     tables = comparison_tables(comparison)
     write_csv(comparison.rows, out / "comparison.csv")
-    notes = [Table("Cautions", [""], [[text] for text in comparison.cautions])]
-    for suffix, form in (("md", in_markdown), ("tex", in_latex)):
-        text = "\n".join(map(form, tables + notes * bool(comparison.cautions)))
-        content = f"{text}\n{'% ' * (suffix == 'tex')}{NOTICE}\n"
-        write_bytes(out / f"comparison.{suffix}", content.encode(errors="backslashreplace"))
+    write_texts(out / "comparison", tables, comparison.cautions)
     values = {"title": "Comparison", "tables": tables, "cautions": comparison.cautions}
     write_page(out / "comparison.html", "comparison.html", **values)
+
+
+def difference_of(row: dict[str, Any]) -> str:
+    return _cell(row, "difference", "difference_")
 
 
 def _cell(row: dict[str, Any], key: str, prefix: str) -> str:

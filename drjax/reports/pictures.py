@@ -1,7 +1,7 @@
 """Pictures of photos with their truth, and with what a model made of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +34,21 @@ def comparison(
         "truth": _outlined(photo, mask_outlines(truth, classes), scale, classes),
         "prediction": _outlined(photo, find_outlines(prediction, classes), scale, classes),
     }
-    bar = (_BAR_HEIGHT, 0), (0, 0), (0, 0)
-    picture = Image.fromarray(np.pad(np.hstack(list(panels.values())), bar))
-    for index, title in enumerate(panels):
-        ImageDraw.Draw(picture).text((10 + index * _PANEL_WIDTH, 4), title, "white", _font(22))
-    return _with_legend(picture, classes)
+    return _side_by_side(list(panels.items()), classes)
+
+
+def segments(
+    name: str, image: Rgb, masks: Mapping[str, Planes], classes: Sequence[str], *, overlaid: bool
+) -> Image.Image:
+    """The photo, then each of `masks` in its classes' colours, on the photo or on black."""
+    photo, scale = _scaled(image, _PANEL_WIDTH / image.shape[1])
+    panels = [(name, photo)]
+    for title, planes in masks.items():
+        canvas = image.copy() if overlaid else np.zeros_like(image)
+        for plane, colour in zip(planes, colours_of(classes).values(), strict=True):
+            canvas[plane] = colour
+        panels.append((title, _scaled(canvas, scale)[0]))
+    return _side_by_side(panels, classes)
 
 
 def outcomes(image: Rgb, truth: Planes, predicted: Planes, planes: Sequence[int]) -> bytes:
@@ -64,7 +74,7 @@ def tile(name: str, image: Rgb, truth: Planes, classes: Sequence[str]) -> Image.
     photo, scale = _scaled(image, min(np.divide(_TILE, image.shape[1::-1])))
     outlined = _outlined(photo, mask_outlines(truth, classes), scale, classes, thickness=1)
     picture = ImageOps.pad(Image.fromarray(outlined), _TILE, centering=(0.5, 1))
-    label = name.encode(errors="replace").decode()
+    label = _printable(name)
     ImageDraw.Draw(picture).text((8, 4), label, "white", _font(18), stroke_width=2, stroke_fill=0)
     return picture
 
@@ -94,6 +104,19 @@ def _at_least(mask: np.ndarray, scale: float) -> np.ndarray:
 
 def _font(size: int) -> Any:
     return ImageFont.load_default(size)
+
+
+def _side_by_side(panels: Sequence[tuple[str, Rgb]], classes: Sequence[str]) -> Image.Image:
+    bar = (_BAR_HEIGHT, 0), (0, 0), (0, 0)
+    picture = Image.fromarray(np.pad(np.hstack([panel for _, panel in panels]), bar))
+    for index, (title, _) in enumerate(panels):
+        place = 10 + index * _PANEL_WIDTH, 4
+        ImageDraw.Draw(picture).text(place, _printable(title), "white", _font(22))
+    return _with_legend(picture, classes)
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="replace").decode()
 
 
 def _with_legend(picture: Image.Image, classes: Sequence[str]) -> Image.Image:

@@ -1,6 +1,7 @@
-"""An evaluation's curves and confusion matrix, as PNG."""
+"""An evaluation's curves and confusion matrix, and bar charts, as PNG."""
 
 import io
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,11 +19,24 @@ def plots(metrics: Metrics) -> dict[str, bytes]:
     }
     pictures = {}
     for caption, draw in drawings.items():
-        figure, file = Figure((4.6, 4), 150, layout="constrained"), io.BytesIO()
-        draw(figure.subplots(), metrics)
-        figure.savefig(file, format="png", metadata={"Software": None})
-        pictures[caption] = file.getvalue()
+        draw((figure := Figure((4.6, 4), 150, layout="constrained")).subplots(), metrics)
+        pictures[caption] = _as_png(figure)
     return pictures
+
+
+def bars(values: Mapping[str, float], label: str) -> bytes:
+    figure = Figure((6.4, 0.8 + 0.3 * len(values)), 150, layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(axes.barh(list(values), list(values.values())), fmt="%.1f", padding=3)
+    axes.set_xlabel(label)
+    axes.margins(x=0.1)
+    axes.invert_yaxis()
+    return _as_png(figure)
+
+
+def _as_png(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png", metadata={"Software": None})
+    return file.getvalue()
 
 
 def _precision_recall(axes: Axes, metrics: Metrics) -> None:

@@ -32,6 +32,18 @@ def too_few(photos: int, groups: int) -> list[str]:
     return [caution] * (groups < FEWEST_GROUPS)
 
 
+def cautions_of(evaluations: Mapping[str, Metrics]) -> list[str]:
+    """For named evaluations of the same photos."""
+    flattered = [
+        f"{name} was {use} on {len(photos)} of these photos, so its scores flatter it."
+        for name, metrics in evaluations.items()
+        for use in ("trained", "validated")
+        if (photos := metrics.get(f"{use}_on"))
+    ]
+    first = next(iter(evaluations.values()))
+    return flattered + too_few(first["photos"], first["intervals"]["groups"])
+
+
 def main_tables(metrics: Metrics) -> Iterator[Table]:
     rows = {**metrics["classes"], "lesion mean": metrics["lesion_mean"]}
     yield _table(f"Pixel scores of {subject(metrics)}, %", rows, list(metrics["lesion_mean"]))
@@ -67,9 +79,14 @@ def paper_tables(metrics: Metrics) -> Iterator[Table]:
     paper = metrics["paper"]
     columns = "accuracy", "precision", "iou", "bf"
     yield _table("The paper's scores by class, %. Accuracy is recall.", paper["classes"], columns)
-    pairs = zip(paper["labels"], paper["confusion"], strict=True)
+    yield confusion_table(metrics)
+
+
+def confusion_table(metrics: Metrics) -> Table:
+    labels = metrics["paper"]["labels"]
+    pairs = zip(labels, metrics["paper"]["confusion"], strict=True)
     rows = [[name, *(f"{count:,}" for count in counts)] for name, counts in pairs]
-    yield Table("Confusion matrix in pixels, with the truth in rows", ["", *paper["labels"]], rows)
+    return Table("Confusion matrix in pixels, with the truth in rows", ["", *labels], rows)
 
 
 def _table(title: str, rows: Mapping[str, Metrics], columns: Sequence[str]) -> Table:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import rich.box
 import rich.table
 
-from drjax.files import replacing
+from drjax.files import replacing, write_bytes
+from drjax.reports.pages import NOTICE
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -71,6 +72,14 @@ def in_latex(table: Table) -> str:
         *(r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}"),
     ]
     return "\n".join(lines) + "\n"
+
+
+def write_texts(stem: Path, tables: Sequence[Table], notes: Sequence[str]) -> None:
+    """Writes `stem`.md and `stem`.tex."""
+    shown = [*tables, *[Table("Notes", [""], [[note] for note in notes])] * bool(notes)]
+    for suffix, form, comment in ((".md", in_markdown, ""), (".tex", in_latex, "% ")):
+        content = "\n".join([*map(form, shown), f"{comment}{NOTICE}\n"])
+        write_bytes(stem.with_suffix(suffix), content.encode(errors="backslashreplace"))
 
 
 @contextlib.contextmanager

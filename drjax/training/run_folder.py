@@ -19,6 +19,7 @@ from drjax.files import write_json
 from drjax.inference.bundle import FOLDER_IN_RUN, Card, read_card
 from drjax.inference.locating import fold_folder
 from drjax.recipes import as_json
+from drjax.training.logs import LOG, TIMES
 
 FORMAT_VERSION = 2
 RECORD, CARD, CHECKPOINTS = "run.json", "card.json", "checkpoints"
@@ -28,7 +29,8 @@ _CONTENTS = (
     CARD,
     _START,
     "bundle",
-    "log.jsonl",
+    LOG,
+    TIMES,
     "tensorboard",
     "validation.png",
     "mistakes",

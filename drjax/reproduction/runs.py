@@ -1,0 +1,41 @@
+"""The study's runs, and their recipes under each budget."""
+
+import math
+from collections.abc import Mapping
+
+from drjax.config import Config
+from drjax.recipes import apply_overrides, load_experiment
+
+# Shipped experiments, with those that fill the most tables first.
+EXPERIMENTS = (
+    *("deeplab", "deeplab_iou", "fcn", "simple", "segnet", "unet", "faster_rcnn"),
+    *("deeplab_tversky", "deeplab_augmented", "deeplab_patches", "fcn_patches"),
+)
+# These two are only scored: `deeplab` without its CRF, and the shipped model.
+WITHOUT_CRF, SHIPPED = "deeplab_without_crf", "lesionnet"
+BUDGETS = ("full", "reduced")
+
+# 70 frames of 1024x2048, where the paper's recipe sees 23,000.
+_REDUCED_PIXELS = 1000 * 4 * 192**2
+_CROP, _BATCH = 192, 4
+
+
+def recipe(experiment: str, budget: str, overrides: Mapping[str, str]) -> Config:
+    config = load_experiment(experiment)
+    if budget == "reduced":
+        _reduce(config)
+    apply_overrides(config, overrides)
+    return config
+
+
+def _reduce(config: Config) -> None:
+    """Crops in place of frames. The network, loss, optimiser and pixel scale stay the paper's."""
+    data, train = config.data, config.train
+    if data.crop:
+        # The detector keeps its crops, but takes the others' scale.
+        data.framing, data.scale = "resized", 1
+    else:
+        data.crop, data.lesion_share, train.batch_size = _CROP, 0.5, _BATCH
+    train.steps = math.ceil(_REDUCED_PIXELS / train.batch_size / data.crop**2)
+    # Validating a large network takes as long as 100 of these steps, so it happens once.
+    train.checkpoint_every, train.validate_every = 250, train.steps
