@@ -18,7 +18,7 @@ _WORK = ("training", "inference")
 _SHAPES = ("2x352x448", "8x160x160", "1x301x517", "1x1024x1024")
 
 
-def main(arguments: list[str]) -> None:
+def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -36,7 +36,10 @@ def main(arguments: list[str]) -> None:
     parser.add_argument(
         "--photos", type=int, default=24, help="in predict's folder, and scaling's smaller one"
     )
-    options = parser.parse_args(arguments)
+    return parser.parse_args(arguments)
+
+
+def main(options: argparse.Namespace) -> None:
     # JAX would take most of a GPU's memory, and leave PyTorch none.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from benchmarks.timing import describe_machine, print_table, product_rate
@@ -50,4 +53,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(parse_options(sys.argv[1:]))

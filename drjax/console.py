@@ -32,5 +32,7 @@ def show_messages() -> None:
     logger.setLevel(logging.INFO)
     # TFDS and Orbax warn there about routine things, such as a cache that is not built yet.
     logging.getLogger("absl").setLevel(logging.ERROR)
+    # Orbax leaves a failed task there for each array of a damaged checkpoint, which drjax reports.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     # drjax has its own limit on a photo's size.
     warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")

@@ -33,7 +33,9 @@ flags.DEFINE_string("predictions", None, "Or a folder of <stem>_<CLASS>.png file
 flags.DEFINE_string("split", "test", "test (the default), validation, train or all.", _FLAGS)
 flags.DEFINE_bool("crf", None, "Or --nocrf. By default as in the model's recipe.", _FLAGS)
 flags.DEFINE_bool("tta", False, "Average over four flips.", _FLAGS)
-flags.DEFINE_float("min_overlap", 0, "The share of a lesion that a hit must cover.", 0, 1, _FLAGS)
+flags.DEFINE_float(
+    "min_overlap", 0, "The share of a lesion that a hit must cover.", flag_values=_FLAGS
+)
 flags.DEFINE_string(
     "config", None, "The experiment file, for your own network or healthy photos.", _FLAGS
 )
@@ -47,6 +49,7 @@ def _evaluate(arguments: Arguments) -> None:
     config = model_config(_FLAGS.config, arguments.overrides, adjustable)
     set_up_process(hosts=_FLAGS)
     from drjax.evaluation import evaluate
+    from drjax.reports.pages import NOTICE
     from drjax.reports.scores import main_tables
     from drjax.reports.tables import in_terminal
 
@@ -59,7 +62,7 @@ def _evaluate(arguments: Arguments) -> None:
     metrics = evaluate(_FLAGS.data, config=config, **options)
     announce(
         *map(in_terminal, main_tables(metrics)),
-        f"Open {Path(_FLAGS.out, 'report.html')}. Research software, not a medical device.",
+        f"Open {Path(_FLAGS.out, 'report.html')}. {NOTICE}",
     )
 
 

@@ -1,10 +1,34 @@
-"""Writing files whole or not at all."""
+"""Reading files, writing them whole or not at all, and keeping other processes out of a folder."""
 
 import contextlib
 import json
+import zipfile
+import zlib
 from collections.abc import Iterator
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
+
+import filelock
+
+from drjax.errors import DrjaxError
+
+
+def read_file(file: Traversable) -> bytes:
+    """Of a folder or a zip."""
+    try:
+        return file.read_bytes()
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise DrjaxError(f"{file} is damaged: {error}. Download the zip again.") from error
+    except OSError as error:
+        raise DrjaxError(f"Can't read {file}: {error.strerror}.") from error
+
+
+def lock_or_refuse(lock: Path, refusal: str) -> contextlib.AbstractContextManager[Any]:
+    try:
+        return filelock.FileLock(lock).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise DrjaxError(refusal) from error
 
 
 @contextlib.contextmanager

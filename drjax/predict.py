@@ -45,6 +45,7 @@ def _predict(arguments: Arguments) -> None:
     config = model_config(_FLAGS.config, arguments.overrides, adjustable=("crf.options.",))
     set_up_process(small_steps=_FLAGS.model is None, hosts=_FLAGS)
     from drjax.prediction import outputs, predict_photos, rows
+    from drjax.reports.pages import NOTICE
 
     options = {name: getattr(_FLAGS, name) for name in ("model", "probabilities", "tta", "crf")}
     statuses = [
@@ -52,7 +53,7 @@ def _predict(arguments: Arguments) -> None:
     ]
     announce(
         f"Analysed {statuses.count(rows.OK)} of {len(statuses)} photo(s). "
-        f"Open {Path(_FLAGS.out, outputs.REPORT)}. Research software, not a medical device."
+        f"Open {Path(_FLAGS.out, outputs.REPORT)}. {NOTICE}"
     )
     faults = statuses.count(rows.UNREADABLE) + statuses.count(rows.FAILED)
     if faults:

@@ -69,7 +69,7 @@ def prepare(
             if not problems:
                 with noting(problems):
                     training = divide(dataset.records, config.data.split)["train"]
-                    dataset.framed(framing_for(config, dataset, training, start))
+                    dataset.framed(framing_for(config, training, start))
             write_json(folder / PREPARE.record, survey := survey | {"problems": problems})
     return survey
 

@@ -27,12 +27,11 @@ def _study(arguments: Arguments) -> None:
     if _FLAGS.budget is None or _FLAGS.out is None:
         raise DrjaxError("Give --budget=reduced or --budget=full, and --out a folder.")
     set_up_process(small_steps=_FLAGS.budget == "reduced")
-    from drjax.reports.tables import in_terminal
     from drjax.reproduction import study
 
     options = {name: getattr(_FLAGS, name) for name in ("budget", "data", "only", "split")}
-    tables = study(_FLAGS.out, overrides=arguments.overrides, **options)
-    announce(in_terminal(tables[0]), f"Open {Path(_FLAGS.out, 'study.html')}.")
+    study(_FLAGS.out, overrides=arguments.overrides, **options)
+    announce(f"Open {Path(_FLAGS.out, 'study.html')}.")
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from drjax import compare, evaluate, export, predict, train
+from drjax import compare, evaluate, export, predict, study, train
 
 
 def run(*arguments, cwd=None):
@@ -29,7 +29,10 @@ def test_the_demo_learns_and_is_scored_on_held_out_photos(tmp_path):
     [
         ["drjax"],
         ["drjax", "evaluate"],
-        *([f"drjax.{name}"] for name in ("train", "predict", "prepare", "compare", "export")),
+        *(
+            [f"drjax.{name}"]
+            for name in ("train", "predict", "prepare", "compare", "export", "study")
+        ),
     ],
 )
 def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
@@ -71,6 +74,7 @@ def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
         (train, ["--config=finetune", "--model=gone"], "gone is neither a bundle"),
         (compare, ["a", "--out=x"], "two or more"),
         (compare, ["a", "b", "--out=x"], "holds no whole evaluation"),
+        (study, ["--out=x"], "--budget=reduced"),
         (export, ["--out=x", "--size=big"], "HEIGHTxWIDTH"),
         (export, ["--out=x", "--checkpoint=best"], "It keeps: none"),
     ],

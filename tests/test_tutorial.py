@@ -2,25 +2,19 @@
 
 import json
 import re
-import shlex
-import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from drjax import __main__, evaluate, export, predict, prepare, shipped, train
-from drjax.config import ModelConfig
 from drjax.data import synthetic
-from tests.helpers import card, saved
+from tests.manual import ROOT, at_toy_size, commands, run
 from tests.trees import save, save_dicom
 
 pytestmark = pytest.mark.onnx
 pytest.importorskip("jax2onnx")
 
-PAGE = (Path(__file__).parents[1] / "docs/tutorial.md").read_text()
-COMMANDS = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines()
-SHORTER = ["--config.train.steps=2", "--config.data.crop=32", "--config.data.margin=0"]
+PAGE = (ROOT / "docs/tutorial.md").read_text()
 
 
 def write_clinic(root):
@@ -41,20 +35,11 @@ def write_clinic(root):
 
 
 def test_the_tutorial(tmp_path, monkeypatch):
-    model = ModelConfig("Simple", {"width": 4, "depth": 1}, head="sigmoid")
-    framing = card(model, "retina", 0.15).preprocessing
-    monkeypatch.setattr(
-        shipped, "BUNDLE", saved(tmp_path / "tiny", model=model, preprocessing=framing)
-    )
-    for command in (evaluate, export, predict, prepare, train):
-        monkeypatch.setattr(command, "set_up_process", lambda **_: None)
+    at_toy_size(monkeypatch, tmp_path / "tiny")
     monkeypatch.chdir(tmp_path)
     write_clinic(tmp_path / "clinic")
-    for line in COMMANDS:
-        monkeypatch.setattr(
-            sys, "argv", shlex.split(line) + SHORTER * line.startswith("drjax train")
-        )
-        assert __main__.main() == 0, line
+    for line in commands("docs/tutorial.md"):
+        run(line, monkeypatch)
 
     for path in re.findall(r"`(\w+/[\w/]+\.\w+)`", PAGE):
         assert Path(path).is_file()

@@ -62,6 +62,11 @@ def _config(framing: Framing) -> tfds.core.BuilderConfig:
     return tfds.core.BuilderConfig(name=framing.label)
 
 
+class _LocalInfo(tfds.core.DatasetInfo):
+    def initialize_from_bucket(self) -> None:
+        """TFDS would look in Google Cloud Storage, and leave a temporary folder behind."""
+
+
 class FundusBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Examples hold `name`, `image` (an encoded file) and `planes`.
 
@@ -108,7 +113,7 @@ class FundusBuilder(tfds.core.ShardBasedBuilder, skip_registration=True):  # typ
             "image": tensor(shape=(None,), dtype=np.uint8, encoding="bytes"),
             "planes": tensor(shape=(None, None, None), dtype=np.uint8, encoding="zlib"),
         }
-        return tfds.core.DatasetInfo(
+        return _LocalInfo(
             builder=self,
             description=self.__doc__,
             features=tfds.features.FeaturesDict(features),
@@ -189,6 +194,9 @@ class LesionFree(FundusBuilder):
 
 class Own(FundusBuilder):
     """A user's own photos and masks."""
+
+    # Raised whenever a mask file comes to be read differently.
+    VERSION = tfds.core.Version("1.1.0")
 
     @property
     def holds_images(self) -> bool:

@@ -17,6 +17,7 @@ from drjax.data.likeness import likeness
 from drjax.data.masks import decode_indices, decode_mask
 from drjax.data.retina import NoRetinaError, find_retina
 from drjax.errors import DrjaxError, Problems, noting
+from drjax.files import read_file
 
 # The split of a data set that declares none.
 UNSPLIT = "unsplit"
@@ -89,7 +90,7 @@ class PhotoFiles:
         return fingerprint(parts)
 
     def content(self) -> bytes:
-        return _read(self.photo)
+        return read_file(self.photo)
 
     def read(self) -> EncodedPhoto:
         content = self.content()
@@ -99,14 +100,14 @@ class PhotoFiles:
         if self.indexed:
             file, names = self.indexed
             with noting(problems):
-                indices = decode_indices(_read(file), str(file), len(names))
+                indices = decode_indices(read_file(file), str(file), len(names))
                 self._check_size(indices, file, image)
                 for index, name in enumerate(names, 1):
                     if name in self.classes:
                         planes[self.classes.index(name)] = indices == index
         for name, file in self.masks.items():
             with noting(problems):
-                mask = self.decode(_read(file), str(file))
+                mask = self.decode(read_file(file), str(file))
                 self._check_size(mask, file, image)
                 planes[self.classes.index(name)] |= mask
         if problems:
@@ -131,15 +132,6 @@ def facts_of(image: Rgb) -> dict[str, Any]:
 
 def fingerprint(parts: Iterable[str]) -> str:
     return hashlib.sha256("\n".join(parts).encode(errors="backslashreplace")).hexdigest()[:16]
-
-
-def _read(file: Traversable) -> bytes:
-    try:
-        return file.read_bytes()
-    except (zipfile.BadZipFile, zlib.error) as error:
-        raise DrjaxError(f"{file} is damaged: {error}. Download the zip again.") from error
-    except OSError as error:
-        raise DrjaxError(f"Can't read {file}: {error.strerror}.") from error
 
 
 def _crc(file: Traversable) -> int:

@@ -1,7 +1,9 @@
 """Decodes photos, as a viewer shows them."""
 
+import contextlib
 import io
 import math
+import struct
 from collections.abc import Callable
 
 import numpy as np
@@ -37,7 +39,7 @@ _TURNS = {
 def decode_photo(content: bytes, name: str) -> Rgb:
     if dicom.is_dicom(content):
         return dicom.decode(content, name, MOST_PIXELS)
-    return _colours(open_image(content, name))
+    return _colours(open_image(content, name), name)
 
 
 def pixel_count(content: bytes) -> int:
@@ -51,7 +53,7 @@ def pixel_count(content: bytes) -> int:
 def as_photo(image: Image.Image | np.ndarray) -> Rgb:
     """A PIL image as a viewer shows it, or an array of uint8, uint16 or floats from 0 to 1."""
     if isinstance(image, Image.Image):
-        return _colours(_upright(lambda: image, "the photo"))
+        return _colours(_upright(lambda: image, "the photo"), "The photo")
     pixels = np.asarray(image)
     if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or not pixels.size:
         raise DrjaxError(f"A photo must be [height, width, 3] in RGB order, not {pixels.shape}.")
@@ -81,7 +83,6 @@ def _upright(opener: Callable[[], Image.Image], name: str) -> Image.Image:
         if image.width * image.height > MOST_PIXELS:
             raise Image.DecompressionBombError
         image.load()
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Image.DecompressionBombError as error:
         raise DrjaxError(
             f"{name} is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels. Save it smaller."
@@ -89,6 +90,10 @@ def _upright(opener: Callable[[], Image.Image], name: str) -> Image.Image:
     except (OSError, SyntaxError, ValueError) as error:
         cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
         raise DrjaxError(f"Can't read {name}: {cause}. Replace or remove that file.") from error
+    turn = None
+    # Viewers show a photo with damaged EXIF as it is stored.
+    with contextlib.suppress(SyntaxError, ValueError, struct.error):
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     if turn is None:
         return image
     turned = image.transpose(turn)
@@ -96,7 +101,14 @@ def _upright(opener: Callable[[], Image.Image], name: str) -> Image.Image:
     return turned
 
 
-def _colours(image: Image.Image) -> Rgb:
+def check_depth(image: Image.Image, name: str) -> None:
+    """32-bit and floating-point pixels have no known range."""
+    if image.mode in ("I", "F"):
+        raise DrjaxError(f"{name} has pixels of mode {image.mode}. Save it as 8-bit or 16-bit.")
+
+
+def _colours(image: Image.Image, name: str) -> Rgb:
+    check_depth(image, name)
     # Pillow scales 16-bit colour down to 8 bits, but clips 16-bit grey.
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

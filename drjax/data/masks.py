@@ -2,11 +2,12 @@
 
 import functools
 
+import cv2
 import numpy as np
 from jaxtyping import Bool, UInt
 from PIL import Image
 
-from drjax.data.images import open_image
+from drjax.data.images import check_depth, open_image
 from drjax.errors import DrjaxError
 
 Levels = UInt[np.ndarray, "height width"]
@@ -23,7 +24,7 @@ def decode_mask(content: bytes, name: str) -> Bool[np.ndarray, "height width"]:
 
     Half is where an anti-aliased or JPEG edge lies, and is far above JPEG's specks.
     """
-    image = open_image(content, name)
+    image = _open(content, name)
     levels = _levels(image)
     if image.format != "JPEG" and _holds_indices(image, levels):
         raise DrjaxError(f"{name} holds several class indices, but is the mask of one class.")
@@ -34,7 +35,7 @@ def decode_indices(content: bytes, name: str, classes: int) -> Levels:
     """A mask whose pixels are 0 for background, and 1 to `classes`."""
     if classes == 1:
         return decode_mask(content, name).view(np.uint8)
-    image = open_image(content, name)
+    image = _open(content, name)
     if image.format == "JPEG":
         raise DrjaxError(f"{name} is a JPEG, which blurs class indices. Save it as PNG.")
     indices = np.asarray(image) if image.mode == "P" else _levels(image)
@@ -49,10 +50,9 @@ def decode_indices(content: bytes, name: str, classes: int) -> Levels:
 
 def decode_levels(content: bytes, name: str) -> Levels:
     """A prediction's 8-bit or 16-bit grey levels."""
-    image = open_image(content, name)
+    image = _open(content, name)
+    check_depth(image, name)
     levels = _levels(image)
-    if not np.issubdtype(levels.dtype, np.unsignedinteger):
-        raise DrjaxError(f"{name} has pixels of mode {image.mode}. Save it as 8-bit or 16-bit.")
     # IDRiD's own masks are red by palette.
     if image.mode == "P" and not _has_grey_palette(image) and not has_shades(levels):
         return (levels > 0).astype(np.uint8) * 255
@@ -62,6 +62,16 @@ def decode_levels(content: bytes, name: str) -> Levels:
 def has_shades(levels: Levels) -> bool:
     """Whether any pixel lies between black and the highest level."""
     return bool(((levels > 0) & (levels < levels.max())).any())
+
+
+def _open(content: bytes, name: str) -> Image.Image:
+    image = open_image(content, name)
+    # Of 16-bit colour Pillow keeps the high byte, which is 0 for levels such as 1 or 255.
+    if image.mode in ("RGB", "RGBA") and not image.convert("RGB").getbbox():
+        whole = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+        if whole is not None and whole.dtype == np.uint16 and whole[..., :3].any():
+            raise DrjaxError(f"{name} is 16-bit colour with levels under 256. Save it as 8-bit.")
+    return image
 
 
 def _holds_indices(image: Image.Image, levels: Levels) -> bool:
@@ -88,7 +98,7 @@ def _levels(image: Image.Image) -> np.ndarray:
     """One value a pixel: the strongest colour channel, where the pixel is not transparent."""
     # JPEG keeps only brightness at full resolution.
     if image.mode in ("1", "P") or image.format == "JPEG":
-        image = image.convert("L")
+        image = image.convert("LA" if "transparency" in image.info else "L")
     bands = dict(zip(image.getbands(), map(np.asarray, image.split()), strict=True))
     alpha = bands.pop("A", None)
     levels = functools.reduce(np.maximum, bands.values())

@@ -11,7 +11,7 @@ from drjax.exporting.onnx_model import write_onnx
 from drjax.inference.bundle import CARD, FOLDER_IN_RUN, WEIGHTS, Bundle, read_card
 from drjax.inference.locating import locate_one
 from drjax.inference.predictor import runnable
-from drjax.tasks import build_task
+from drjax.tasks import scoring_task
 from drjax.training import run_folder
 from drjax.training.checkpoints import read_variables, saved_steps
 
@@ -43,7 +43,7 @@ def export(
     bundle = _open(locate_one(model), None if checkpoint is None else str(checkpoint))
     if format == "onnx":
         network = runnable(bundle.card.model, (config or Config()).model.network, str(model))
-        task = build_task(network, bundle.card.classes, "float32")
+        task = scoring_task(network, bundle.card.classes)
         return write_onnx(bundle, task, target / "model.onnx" if target.is_dir() else target, size)
     if size is not None:
         raise DrjaxError("--size is for --format=onnx. A bundle takes photos of any size.")
@@ -71,10 +71,10 @@ def _open(path: Path, checkpoint: str | None) -> Bundle:
         kept = ", ".join(f"{kind} (step {step})" for kind, step in steps.items()) or "none"
         raise DrjaxError(f"{path} has no checkpoint {checkpoint!r}. It keeps: {kept}.")
     step = steps[kinds[0]]
-    card = read_card(path / run_folder.CARD) or finished
+    card = read_card(path / run_folder.RUN_CARD) or finished
     if card is None:
         raise DrjaxError(
-            f"{path} has no {run_folder.CARD}. Resume its training, which writes that."
+            f"{path} has no {run_folder.RUN_CARD}. Resume its training, which writes that."
         )
     if finished and finished.training.chosen_step == step:
         card = finished

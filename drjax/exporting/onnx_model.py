@@ -46,7 +46,8 @@ def write_onnx(bundle: Bundle, task: Task, path: Path, size: Size | None) -> Pat
         return network.apply(variables, normalise(frames), train=False)
 
     probe = np.random.default_rng(0).integers(96, 144, (1, *size, 3), np.uint8)
-    expected = np.asarray(jax.jit(logits)(bundle.variables, probe))
+    with jax.default_matmul_precision("highest"):  # A GPU's default is as coarse as the tolerance.
+        expected = np.asarray(jax.jit(logits)(bundle.variables, probe))
     with plain_operations():
         model = jax2onnx.to_onnx(
             lambda frames: logits(bundle.variables, frames),
@@ -93,10 +94,17 @@ def _specification(card: Card, size: Size) -> dict[str, Any]:
             f"Fill the rest, and pad at the bottom and right, with {FLAT_COLOUR}.",
         ]
     else:
+        usual = framing.typical or framing.name != "full"
+        frame = (
+            "to {} rows of {} pixels".format(*_whole_frame(card))
+            if usual
+            else f"to {framing.scale:g} times its size"
+        )
         before = [
-            f"Resize the whole photo by area to {size[0]} rows of {size[1]} pixels. Its retina "
-            "should be as large a part of it as in `preprocessing.typical`."
+            f"Resize the whole photo by area {frame}. Its retina should be as large a part of it "
+            "as in `preprocessing.typical`."
         ]
+    before.append("Cut what is larger than the input into overlapping tiles, and pad the rest.")
     decide = (
         "Take the softmax. A pixel belongs to its likeliest output."
         if is_softmax
@@ -109,7 +117,7 @@ def _specification(card: Card, size: Size) -> dict[str, Any]:
         "output": {"name": "logits", "channels": [BACKGROUND] * is_softmax + list(card.classes)},
         "before": before,
         "after": [
-            "Cut off any padding, and resize the logits bilinearly to the photo's pixels.",
+            "Join tiles, cut off padding, and resize the logits bilinearly to the photo's pixels.",
             decide + " Nothing outside the retina is marked." * framing.is_flat,
             "Drop the 8-connected regions whose mean probability is under their `confidences`. "
             "With `one_disc`, keep the optic disc with the highest sum of probabilities.",

@@ -41,7 +41,7 @@ def _folders(model: str | Path) -> list[Path]:
     if isinstance(model, str) and not path.exists():
         if model == SHIPPED:
             return [shipped.BUNDLE]
-        # A slip in a local path such as runs/demo is not sent to the Hub.
+        # Where runs/ exists, a slip such as runs/dmeo is not sent to the Hub.
         if (found := _REPOSITORY.fullmatch(model)) and not Path(found["owner"]).exists():
             return [_download(found["name"], found["revision"])]
     return [path]

@@ -12,7 +12,7 @@ from PIL import Image
 from drjax.classes import is_disc
 from drjax.data.images import Rgb, as_photo, decode_photo
 from drjax.data.retina import find_retina
-from drjax.errors import DrjaxError
+from drjax.files import read_file
 from drjax.inference.ensemble import Ensemble
 from drjax.inference.prediction import Lesion, Prediction
 from drjax.inference.predictor import Predictor
@@ -76,10 +76,3 @@ class Model:
 
 def read_photo(path: Path) -> Rgb:
     return decode_photo(read_file(path), path.name)
-
-
-def read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise DrjaxError(f"Can't read {path}: {error.strerror}.") from error

@@ -26,7 +26,7 @@ from drjax.inference.prediction import Prediction
 from drjax.inference.tiling import Logits, in_tiles, over_flips, tile_size
 from drjax.models.pretrained import Variables
 from drjax.ops.crf import CrfSettings
-from drjax.tasks import NETWORKS, build_task
+from drjax.tasks import NETWORKS, scoring_task
 from drjax.tasks.base import Task
 from drjax.tasks.detection import Detection
 
@@ -96,10 +96,18 @@ class Predictor:
         bundle = Bundle.open(locate_one(path))
         bundle.card.crf.options.update(config.crf.options if config else {})
         model = runnable(bundle.card.model, network, str(path))
-        return cls(bundle, build_task(model, bundle.card.classes), crf, tta=tta)
+        return cls(bundle, scoring_task(model, bundle.card.classes), crf, tta=tta)
 
     def __call__(self, photo: Rgb, retina: Retina | None = None) -> Prediction:
-        return self.on_view(self.view(np.asarray(photo, np.uint8), retina))
+        view = self.view(np.asarray(photo, np.uint8), retina)
+        if isinstance(self.task, Detection):
+            with self._turn() as variables:
+                boxes = self.task.boxes(variables, view.image)
+            return from_boxes(boxes, view, self.card)
+        logits = over_flips(self.logits, view.image) if self.tta else self.logits(view.image)
+        if not np.isfinite(logits).all():
+            raise DrjaxError("The model's output is not finite: its training has diverged.")
+        return from_logits(logits, view, self.card)
 
     def view(self, photo: Rgb, retina: Retina | None = None) -> View:
         """The photo at the scale that the network was trained on.
@@ -117,16 +125,6 @@ class Predictor:
                     stretch = np.divide(framing.size(typical.size), typical.size)
                     return retina_view(photo, retina, tuple(stretch * typical.diameter))
         return whole_view(photo, framing.size(photo.shape))
-
-    def on_view(self, view: View) -> Prediction:
-        if isinstance(self.task, Detection):
-            with self._turn() as variables:
-                boxes = self.task.boxes(variables, view.image)
-            return from_boxes(boxes, view, self.card)
-        logits = over_flips(self.logits, view.image) if self.tta else self.logits(view.image)
-        if not np.isfinite(logits).all():
-            raise DrjaxError("The model's output is not finite: its training has diverged.")
-        return from_logits(logits, view, self.card)
 
     def logits(self, frame: Rgb) -> Logits:
         """A segmenter's output on a frame, in tiles if the whole would take too much memory."""

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple, get_args
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
 
@@ -74,7 +75,7 @@ def _planes(
     if targets.shape == shape:
         return targets.astype(jnp.float32)
     if targets.shape == shape[:-1] and not jnp.issubdtype(targets.dtype, jnp.floating):
-        return (targets[..., None] == jnp.arange(shape[-1])).astype(jnp.float32)
+        return jax.nn.one_hot(targets, shape[-1], dtype=jnp.float32)
     raise ValueError(
         f"targets must be integer labels {shape[:-1]} or planes {shape}, "
         f"not {targets.dtype} {targets.shape}."

@@ -11,7 +11,7 @@ _plain = jax.make_user_context(default_value=False)
 
 
 def plain_operations() -> AbstractContextManager[None]:
-    """Selects the plain `lax` operations inside a `with` block.
+    """Selects the plain `lax` operations inside a `with` block, on this thread.
 
     They are slower on CPU, but allow forward-mode differentiation (`jax.jvp`), which the
     rewrites' custom gradients rule out.

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-import filelock
 import numpy as np
 
 from drjax.classes import CLASSES
 from drjax.data.images import Rgb
 from drjax.errors import DrjaxError
-from drjax.files import write_bytes, write_json
+from drjax.files import lock_or_refuse, write_bytes, write_json
 from drjax.inference.model import Result
 from drjax.prediction.rows import Row
 from drjax.reports import browser
@@ -36,11 +35,8 @@ def claim(out: Path, photos: Iterable[Path], settings: dict[str, Any]) -> Iterat
         if not folders.isdisjoint(photo.resolve().parents):
             raise DrjaxError(f"{photo} lies among the results in {out}. Use another --out.")
     out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(out / ".predict.lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise DrjaxError(f"Another process is predicting into {out}. Use another --out.") from error
-    with lock:
+    refusal = f"Another process is predicting into {out}. Use another --out."
+    with lock_or_refuse(out / ".predict.lock", refusal):
         # Until the new tables are there, the old ones would describe files that are being replaced.
         for name in (SUMMARY, LESIONS, REPORT):
             (out / name).unlink(missing_ok=True)

@@ -22,9 +22,10 @@ from drjax.data.collection import fingerprint
 from drjax.data.images import decode_photo, pixel_count
 from drjax.data.retina import NoRetinaError
 from drjax.errors import DrjaxError
+from drjax.files import read_file
 from drjax.inference.ensemble import open_models
 from drjax.inference.locating import Models
-from drjax.inference.model import Model, read_file
+from drjax.inference.model import Model
 from drjax.parallel import in_threads
 from drjax.prediction import outputs, rows
 from drjax.prediction.inputs import Input, find_photos

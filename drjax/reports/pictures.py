@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import cv2
+import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -102,8 +102,9 @@ def _at_least(mask: np.ndarray, scale: float) -> np.ndarray:
     return mask.repeat(factor, 0).repeat(factor, 1) if factor > 1 else mask
 
 
-def _font(size: int) -> Any:
-    return ImageFont.load_default(size)
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own has no accents."""
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
 
 
 def _side_by_side(panels: Sequence[tuple[str, Rgb]], classes: Sequence[str]) -> Image.Image:

@@ -40,8 +40,8 @@ def cautions_of(evaluations: Mapping[str, Metrics]) -> list[str]:
         for use in ("trained", "validated")
         if (photos := metrics.get(f"{use}_on"))
     ]
-    first = next(iter(evaluations.values()))
-    return flattered + too_few(first["photos"], first["intervals"]["groups"])
+    sizes = {(each["photos"], each["intervals"]["groups"]) for each in evaluations.values()}
+    return flattered + (too_few(*min(sizes)) if sizes else [])
 
 
 def main_tables(metrics: Metrics) -> Iterator[Table]:

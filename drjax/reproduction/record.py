@@ -1,5 +1,6 @@
 """What a study's folder holds of each run."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from drjax.errors import DrjaxError
 from drjax.evaluation.stored import read_results
 from drjax.files import write_json
-from drjax.reproduction.runs import EXPERIMENTS, SHIPPED, WITHOUT_CRF
+from drjax.reproduction.runs import EXPERIMENTS, FLAGSHIP, WITHOUT_CRF
 
 RUNS, SCORES, FIGURES = "runs", "scores", "figures"
 _COSTS = "costs.json"
@@ -27,23 +28,25 @@ def read_json(path: Path) -> dict[str, Any]:
         raise DrjaxError(f"{path} is damaged ({error}). Delete it.") from error
 
 
-def is_scored(folder: Path, key: str) -> bool:
-    """Whether it holds the scores of the model and photos that `key` stands for. If not, it
-    leaves the tables until `mark_scored`."""
-    if read_json(folder / _COSTS).get("key") != key:
-        (folder / _COSTS).unlink(missing_ok=True)
-    return (folder / _COSTS).exists()
+def outcome_in(folder: Path) -> Outcome | None:
+    """None unless its scores are whole, so that the study makes them again."""
+    with contextlib.suppress(DrjaxError):
+        if costs := read_json(folder / _COSTS):
+            return Outcome(folder, read_results(folder).metrics, costs)
+    return None
+
+
+def withdraw(folder: Path) -> None:
+    """Keeps outdated scores out of the tables until `mark_scored`."""
+    (folder / _COSTS).unlink(missing_ok=True)
 
 
 def mark_scored(folder: Path, key: str, costs: dict[str, Any]) -> None:
+    """`key` stands for the model and the photos."""
     write_json(folder / _COSTS, {"key": key, **costs})
 
 
 def outcomes(out: Path) -> dict[str, Outcome]:
     """Of the runs that are scored so far."""
-    folders = (out / SCORES / name for name in (*EXPERIMENTS, WITHOUT_CRF, SHIPPED))
-    return {
-        folder.name: Outcome(folder, read_results(folder).metrics, costs)
-        for folder in folders
-        if (costs := read_json(folder / _COSTS))
-    }
+    folders = (out / SCORES / name for name in (*EXPERIMENTS, WITHOUT_CRF, FLAGSHIP))
+    return {folder.name: found for folder in folders if (found := outcome_in(folder))}

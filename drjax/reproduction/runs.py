@@ -12,12 +12,13 @@ EXPERIMENTS = (
     *("deeplab_tversky", "deeplab_augmented", "deeplab_patches", "fcn_patches"),
 )
 # These two are only scored: `deeplab` without its CRF, and the shipped model.
-WITHOUT_CRF, SHIPPED = "deeplab_without_crf", "lesionnet"
+WITHOUT_CRF, FLAGSHIP = "deeplab_without_crf", "lesionnet"
 BUDGETS = ("full", "reduced")
 
-# 70 frames of 1024x2048, where the paper's recipe sees 23,000.
-_REDUCED_PIXELS = 1000 * 4 * 192**2
-_CROP, _BATCH = 192, 4
+# A smaller crop would leave the taps of DeepLab's widest convolution outside the map, untrained.
+_CROP, _BATCH = 320, 2
+# 56 frames of 1024x2048, where the paper's recipe sees 23,000.
+_REDUCED_PIXELS = 576 * _BATCH * _CROP**2
 
 
 def recipe(experiment: str, budget: str, overrides: Mapping[str, str]) -> Config:
@@ -25,6 +26,10 @@ def recipe(experiment: str, budget: str, overrides: Mapping[str, str]) -> Config
     if budget == "reduced":
         _reduce(config)
     apply_overrides(config, overrides)
+    # Last, so that another crop or batch keeps the pixels.
+    crop, train = config.data.crop, config.train
+    if budget == "reduced" and crop and not (train.steps or "train.epochs" in overrides):
+        train.steps = math.ceil(_REDUCED_PIXELS / train.batch_size / crop**2)
     return config
 
 
@@ -36,6 +41,5 @@ def _reduce(config: Config) -> None:
         data.framing, data.scale = "resized", 1
     else:
         data.crop, data.lesion_share, train.batch_size = _CROP, 0.5, _BATCH
-    train.steps = math.ceil(_REDUCED_PIXELS / train.batch_size / data.crop**2)
-    # Validating a large network takes as long as 100 of these steps, so it happens once.
-    train.checkpoint_every, train.validate_every = 250, train.steps
+    # Validating takes as long as 50 of these steps, so only the last is validated.
+    train.steps, train.checkpoint_every, train.validate_every = None, 200, 100_000

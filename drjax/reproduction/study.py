@@ -11,6 +11,7 @@ import jax
 
 import drjax
 from drjax.config import Config
+from drjax.data.builders import Record
 from drjax.data.collection import fingerprint
 from drjax.data.dataset import Dataset
 from drjax.data.sources import Sources, open_dataset
@@ -20,11 +21,11 @@ from drjax.evaluation import evaluate
 from drjax.files import write_json
 from drjax.inference.bundle import Bundle
 from drjax.inference.locating import locate_one
-from drjax.reports.tables import Table
+from drjax.reports.tables import Table, percent
 from drjax.reproduction import record
 from drjax.reproduction.examples import PICTURED, picture_and_time
 from drjax.reproduction.report import write_report
-from drjax.reproduction.runs import BUDGETS, EXPERIMENTS, SHIPPED, WITHOUT_CRF, recipe
+from drjax.reproduction.runs import BUDGETS, EXPERIMENTS, FLAGSHIP, WITHOUT_CRF, recipe
 from drjax.results import STUDY
 from drjax.runtime import return_freed_memory
 from drjax.training import train
@@ -53,41 +54,55 @@ def study(
         split: the photos to score, "test" or "validation".
         overrides: as for `load_experiment`, for every run.
     """
-    names = only or (*EXPERIMENTS, *[SHIPPED] * (split == "test"))
+    names = only or (*EXPERIMENTS, *[FLAGSHIP] * (split == "test"))
     check_options("budget", [budget], BUDGETS)
     check_options("split", [split], ("test", "validation"))
-    check_options("run", names, (*EXPERIMENTS, SHIPPED))
+    check_options("run", names, (*EXPERIMENTS, FLAGSHIP))
     recipes = {name: recipe(name, budget, overrides or {}) for name in names}
     shared, folder = recipes[names[0]].data, Path(out)
     if shared.split.folds:
         raise DrjaxError("The study trains each recipe once. Leave data.split.folds unset.")
     STUDY.check(folder)
     data = data or shared.source
-    run = _Study(folder, data, open_dataset(data), split)
-    photos = select(run.dataset.records, split, shared.split)
-    if not photos:
+    dataset = open_dataset(data)
+    if not (photos := select(dataset.records, split, shared.split)):
         raise DrjaxError("There are no validation photos. Raise --config.data.split.validation.")
-    _claim(folder, {"budget": budget, "split": split, "photos": [photo.name for photo in photos]})
+    _claim(folder, budget, split, photos)
+    job, failed = _Study(folder, data, dataset, split, photos, overrides or {}), []
     for number, (name, config) in enumerate(recipes.items(), 1):
         _log.info("Run %d of %d: %s.", number, len(recipes), name)
-        run.complete(name, config)
+        try:
+            job.complete(name, config)
+        except DrjaxError as error:
+            _log.warning("%s failed: %s", name, error)
+            failed.append(name)
         with filelock.FileLock(folder / _LOCK):
             tables = write_report(folder)
         # Compiled programs hold on to their run's weights.
         jax.clear_caches()
         return_freed_memory()
+    if failed:
+        raise DrjaxError(
+            f"{', '.join(failed)} failed, as said above. To try one with other settings, delete "
+            f"its folder in {folder / record.RUNS}, and name it in --only."
+        )
     return tables
 
 
-def _claim(folder: Path, settings: dict[str, Any]) -> None:
-    """One table must not mix budgets or photos."""
+def _claim(folder: Path, budget: str, split: str, photos: Sequence[Record]) -> None:
+    """One table must not mix budgets, photos or masks."""
+    settings = {"budget": budget, "split": split, "photos": [photo.name for photo in photos]}
+    masks = fingerprint(photo.checksum for photo in photos)
     with filelock.FileLock(folder / _LOCK):
         before = record.read_json(folder / STUDY.record) or settings
         if other := [name for name in settings if before.get(name) != settings[name]]:
             raise DrjaxError(
                 f"{folder} holds a study that differs in its {other[0]}. Use another --out."
             )
-        write_json(folder / STUDY.record, {"drjax": drjax.__version__, **settings})
+        if before.get("masks") != masks:
+            for outcome in record.outcomes(folder).values():
+                record.withdraw(outcome.folder)
+        write_json(folder / STUDY.record, {"drjax": drjax.__version__, **settings, "masks": masks})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,9 +111,11 @@ class _Study:
     data: Sources
     dataset: Dataset
     split: str
+    photos: Sequence[Record]
+    overrides: Mapping[str, str]
 
     def complete(self, name: str, config: Config) -> None:
-        if name == SHIPPED:
+        if name == FLAGSHIP:
             self._score(name, locate_one(None), config)
             return
         model = train(config, self.folder / record.RUNS / name, data=self.data)
@@ -108,18 +125,28 @@ class _Study:
 
     def _score(self, name: str, model: Path, config: Config, crf: bool | None = None) -> None:
         scores, card = self.folder / record.SCORES / name, Bundle.open(model).card
-        photos = select(self.dataset.records, self.split, config.data.split)
-        key = fingerprint([repr(card), *(photo.checksum for photo in photos)])
-        if record.is_scored(scores, key):
+        key = fingerprint([repr(card), *(photo.checksum for photo in self.photos)])
+        if (earlier := record.outcome_in(scores)) and earlier.costs.get("key") == key:
             return
+        record.withdraw(scores)
         division = dataclasses.asdict(config.data.split)
-        evaluate(self.data, model=model, split=self.split, division=division, crf=crf, out=scores)
+        metrics = evaluate(
+            self.data, model=model, split=self.split, division=division, crf=crf, out=scores
+        )
+        _log.info(
+            "%s: lesion mean ap %s%%, iou %s%%.",
+            name,
+            *(percent(metrics["lesion_mean"][key]) for key in ("ap", "iou")),
+        )
         costs: dict[str, Any] = {"device": jax.local_devices()[0].device_kind}
         if name in EXPERIMENTS:
             steps, pace = card.training.steps, seconds_a_step(model.parent)
             batch = [config.train.batch_size, *Plan(config, self.dataset).sampler.size]
             costs |= {"steps": steps, "batch": batch, "minutes": pace and pace * steps / 60}
+            costs["overrides"] = dict(self.overrides)
         if name in PICTURED:
             figures = self.folder / record.FIGURES
-            costs["photo_seconds"] = picture_and_time(name, model, self.dataset, photos, figures)
+            costs["photo_seconds"] = picture_and_time(
+                name, model, self.dataset, self.photos, figures
+            )
         record.mark_scored(scores, key, costs)

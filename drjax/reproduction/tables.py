@@ -12,11 +12,11 @@ from drjax.reports.comparison import difference_of
 from drjax.reports.scores import PAPER_SCORES, Metrics, confusion_table
 from drjax.reports.tables import Table, percent, with_interval
 from drjax.reproduction.record import Outcome
-from drjax.reproduction.runs import SHIPPED, WITHOUT_CRF
+from drjax.reproduction.runs import FLAGSHIP, WITHOUT_CRF
 
 Outcomes = Mapping[str, Outcome]
 
-_NETWORKS = ("simple", "fcn", "unet", "segnet", "deeplab", "faster_rcnn", SHIPPED)
+_NETWORKS = ("simple", "fcn", "unet", "segnet", "deeplab", "faster_rcnn", FLAGSHIP)
 _PATCHES = ("deeplab", "deeplab_patches", "fcn", "fcn_patches")
 _LOSSES = ("deeplab", "deeplab_iou", "deeplab_tversky")
 _SWITCHES = ("deeplab", "deeplab_augmented", WITHOUT_CRF)
@@ -26,11 +26,11 @@ _PAIRS = (
     *((name, "deeplab") for name in ("fcn", "unet", "segnet", "faster_rcnn")),
     *((name, "deeplab") for name in (*_LOSSES[1:], "deeplab_patches", *_SWITCHES[1:])),
     ("fcn_patches", "fcn"),
-    (SHIPPED, "deeplab_iou"),
+    (FLAGSHIP, "deeplab_iou"),
 )
 
 
-def paper_tables(outcomes: Outcomes) -> list[Table]:
+def study_tables(outcomes: Outcomes) -> list[Table]:
     def of(*names: str) -> dict[str, Metrics]:
         return {name: outcomes[name].metrics for name in names if name in outcomes}
 
@@ -81,7 +81,7 @@ def _by_class(title: str, runs: Mapping[str, Metrics], score: str) -> Table:
 
 
 def _iou(title: str, runs: Mapping[str, Metrics]) -> Table:
-    """Each class against its own mask, for which there are intervals."""
+    """Only the background is six-way, since the masks' own counts have intervals."""
 
     def cell(metrics: Metrics, label: str) -> str:
         if "boxes" in metrics:
@@ -96,7 +96,7 @@ def _iou(title: str, runs: Mapping[str, Metrics]) -> Table:
         [name + " (boxes)" * ("boxes" in metrics), *(cell(metrics, label) for label in labels)]
         for name, metrics in runs.items()
     ]
-    return Table(f"{title}, %", ["", *labels], rows)
+    return Table(f"{title}, each against its own mask, %", ["", *labels], rows)
 
 
 def _labels(runs: Mapping[str, Metrics]) -> Sequence[str]:

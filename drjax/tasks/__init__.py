@@ -47,6 +47,11 @@ def build_task(model: ModelConfig, classes: Sequence[str], precision: str = "aut
     return (Detection if detects else Segmentation)(network, tuple(classes), model.head)
 
 
+def scoring_task(model: ModelConfig, classes: Sequence[str]) -> Task:
+    """In float32 on every device. bfloat16 would round thousands of pixels to one score."""
+    return build_task(model, classes, "float32")
+
+
 def _hashable(value: Any) -> Any:
     """JSON brings a module's tuples back as lists."""
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value

@@ -18,20 +18,13 @@ class Checkpoints:
     """Two Orbax managers, since one with a `best_fn` would delete the latest checkpoint."""
 
     def __init__(self, folder: Path) -> None:
-        def manager(name: str, **options: Any) -> ocp.CheckpointManager:
-            # A save in the foreground fails where it can be reported, before the next step.
-            return ocp.CheckpointManager(
-                folder.absolute() / name,
-                options=ocp.CheckpointManagerOptions(
-                    max_to_keep=1,
-                    enable_async_checkpointing=False,
-                    cleanup_tmp_directories=True,
-                    **options,
-                ),
-            )
-
-        self._latest = manager("latest")
-        self._best = manager("best", best_fn=_score)
+        # A save in the foreground fails where it can be reported, before the next step.
+        options = {
+            "max_to_keep": 1,
+            "enable_async_checkpointing": False,
+            "cleanup_tmp_directories": True,
+        }
+        self._latest, self._best = (_manager(folder, k, **options) for k in ("latest", "best"))
 
     @property
     def latest_step(self) -> int:
@@ -59,26 +52,32 @@ class Checkpoints:
 
 def saved_steps(folder: Path) -> dict[str, int]:
     """The steps of "best" and "latest", where there are any. It leaves a live run undisturbed."""
-    steps = {kind: _reader(folder, kind) for kind in ("best", "latest") if (folder / kind).is_dir()}
+    kinds = (kind for kind in ("best", "latest") if (folder / kind).is_dir())
+    steps = {kind: _manager(folder, kind, read_only=True) for kind in kinds}
     found = {k: m.best_step() if k == "best" else m.latest_step() for k, m in steps.items()}
     return {kind: step for kind, step in found.items() if step is not None}
 
 
 def read_variables(folder: Path, kind: str, step: int) -> Variables:
     """The model in a checkpoint, without knowing its network."""
-    manager = _reader(folder, kind)
-    with _reading(manager, step):
+    manager = _manager(folder, kind, read_only=True)
+    with _reading(manager.directory / str(step)):
         shapes = manager.item_metadata(step).tree
     tree = _restore(manager, step, shapes)
     return model_variables(tree["variables"]) if kind == "latest" else tree
 
 
-def _reader(folder: Path, kind: str) -> ocp.CheckpointManager:
-    options = ocp.CheckpointManagerOptions(
-        read_only=True, best_fn=_score if kind == "best" else None
-    )
-    handler = ocp.StandardCheckpointHandler()
-    return ocp.CheckpointManager(folder.absolute() / kind, options=options, item_handlers=handler)
+def _manager(folder: Path, kind: str, **settings: Any) -> ocp.CheckpointManager:
+    path, is_best = folder.absolute() / kind, kind == "best"
+    options = ocp.CheckpointManagerOptions(best_fn=_score if is_best else None, **settings)
+    # Orbax reads each checkpoint's score here, and takes a missing one for none.
+    with _reading(path):
+        manager = ocp.CheckpointManager(
+            path, options=options, item_handlers=ocp.StandardCheckpointHandler()
+        )
+        if is_best and manager.all_steps() and manager.best_step() is None:
+            raise FileNotFoundError("its score is missing")
+    return manager
 
 
 def _score(metrics: dict[str, float]) -> float:
@@ -99,16 +98,16 @@ def _restore(manager: ocp.CheckpointManager, step: int | None, shapes: Any) -> A
     # Naming a device of this machine lets a checkpoint from any other layout open.
     here = NamedSharding(Mesh(jax.local_devices()[:1], ("batch",)), PartitionSpec())
     target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), shapes)
-    with _reading(manager, step):
+    with _reading(manager.directory / str(step)):
         return manager.restore(step, args=ocp.args.StandardRestore(target))
 
 
 @contextlib.contextmanager
-def _reading(manager: ocp.CheckpointManager, step: int | None) -> Iterator[None]:
+def _reading(checkpoint: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # TensorStore's failures arrive as bare exceptions.
         raise DrjaxError(
-            f"Can't read the checkpoint {manager.directory / str(step)}: "
+            f"Can't read the checkpoint {checkpoint}: "
             f"{str(error).splitlines()[0][:300]}\nRestore it, or train in another --workdir."
         ) from error

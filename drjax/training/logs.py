@@ -13,7 +13,7 @@ from drjax.errors import DrjaxError
 from drjax.files import write_bytes
 
 # Times are kept apart, so that the log of a resumed run is that of an unbroken one.
-LOG, TIMES = "log.jsonl", "times.jsonl"
+LOG, TIMES, EVENTS = "log.jsonl", "times.jsonl", "tensorboard"
 
 
 class RunLog:
@@ -24,7 +24,7 @@ class RunLog:
         for path in (folder / LOG, folder / TIMES):
             kept = (_line(entry) for entry in _entries(path) if entry["step"] <= resumed_step)
             write_bytes(path, "".join(kept).encode())
-        self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=resumed_step + 1)
+        self._events = SummaryWriter(str(folder / EVENTS), purge_step=resumed_step + 1)
 
     def write(self, step: int, values: dict[str, Any]) -> None:
         for name, content in ((LOG, values), (TIMES, {"time": time.time()})):

@@ -16,14 +16,14 @@ from drjax.parallel import in_threads
 
 _log = logging.getLogger(__name__)
 
-FOLDER = "mistakes"
+MISTAKES = "mistakes"
 _BLOCK = 16
 _PLACES_PER_FRAME = 24
 
 
 def mistakes_at(step: int, folder: Path, predictor: Predictor, sampler: Sampler) -> Mistakes:
     """Stored in the run folder, since a run that resumes later no longer has that step's model."""
-    path = folder / FOLDER / f"{step}.npy"
+    path = folder / MISTAKES / f"{step}.npy"
     if all(hosts.gather(path.is_file())):
         return np.load(path)
     _log.info("Step %d: looking for false lesions on %d frames.", step, len(sampler.lesion_free))

@@ -22,7 +22,6 @@ from drjax.data.collection import fingerprint
 from drjax.data.dataset import Dataset
 from drjax.data.framing import Framing, TypicalPhoto
 from drjax.data.pipeline import Batch, batches, collate
-from drjax.data.retina import NoRetinaError, find_retina
 from drjax.data.sampling import Mistakes, Sampler
 from drjax.data.splits import select
 from drjax.errors import check_options
@@ -30,7 +29,7 @@ from drjax.evaluation.seen import trained_on
 from drjax.inference.bundle import Card, Preprocessing, Provenance
 from drjax.models.pretrained import Variables, load_pretrained
 from drjax.models.stages import rematerialised
-from drjax.tasks import build_task
+from drjax.tasks import build_task, scoring_task
 from drjax.tasks.base import LossTerms, Objective, Task
 from drjax.training.optimizer import build_optimizer
 from drjax.training.starting import open_start, transfer
@@ -39,9 +38,7 @@ from drjax.training.step import AVERAGE, State
 _log = logging.getLogger(__name__)
 
 
-def framing_for(
-    config: Config, dataset: Dataset, training: Sequence[Record], start: Card | None = None
-) -> Framing:
+def framing_for(config: Config, training: Sequence[Record], start: Card | None = None) -> Framing:
     """With the typical photo: the start's, or from a few of the commonest size."""
     framing = Framing.of(config.data)
     if framing.is_flat or not training:
@@ -49,11 +46,10 @@ def framing_for(
     if start and start.preprocessing.typical:
         return dataclasses.replace(framing, typical=start.preprocessing.typical)
     size = statistics.mode(tuple(record.size) for record in training)
-    records = [record for record in training if tuple(record.size) == size][:3]
-    try:
-        diameter = statistics.median(find_retina(dataset.read(r).image).diameter for r in records)
-    except NoRetinaError:
+    first = [record.diameter for record in training if tuple(record.size) == size][:3]
+    if len(diameters := list(filter(None, first))) < len(first):
         return framing
+    diameter = statistics.median(diameters)
     return dataclasses.replace(framing, typical=TypicalPhoto((size[0], size[1]), diameter))
 
 
@@ -78,7 +74,7 @@ class Plan:
 
     @functools.cached_property
     def framing(self) -> Framing:
-        return framing_for(self.config, self.dataset, self.training, self.start)
+        return framing_for(self.config, self.training, self.start)
 
     @functools.cached_property
     def sampler(self) -> Sampler:
@@ -124,6 +120,10 @@ class Plan:
     @functools.cached_property
     def task(self) -> Task:
         return build_task(self.card.model, self.card.classes, self.config.train.precision)
+
+    @functools.cached_property
+    def scoring_task(self) -> Task:
+        return scoring_task(self.card.model, self.card.classes)
 
     def blank_state(self) -> State:
         return self._state(self.task.initialise(jax.random.key(self.config.seed)))

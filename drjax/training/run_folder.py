@@ -8,33 +8,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 from flax.traverse_util import flatten_dict
 
 import drjax
 from drjax import hosts
 from drjax.config import Config
 from drjax.errors import DrjaxError
-from drjax.files import write_json
+from drjax.files import lock_or_refuse, write_json
 from drjax.inference.bundle import FOLDER_IN_RUN, Card, read_card
 from drjax.inference.locating import fold_folder
 from drjax.recipes import as_json
-from drjax.training.logs import LOG, TIMES
+from drjax.training.logs import EVENTS, LOG, TIMES
+from drjax.training.mistakes import MISTAKES
+from drjax.training.validation import PICTURE
 
 FORMAT_VERSION = 2
-RECORD, CARD, CHECKPOINTS = "run.json", "card.json", "checkpoints"
+RECORD, RUN_CARD, CHECKPOINTS = "run.json", "card.json", "checkpoints"
 _START, _LOCK = "start.json", "run.lock"
-_CONTENTS = (
-    CHECKPOINTS,
-    CARD,
-    _START,
-    "bundle",
-    LOG,
-    TIMES,
-    "tensorboard",
-    "validation.png",
-    "mistakes",
-)
+_CONTENTS = (CHECKPOINTS, RUN_CARD, _START, FOLDER_IN_RUN, LOG, TIMES, EVENTS, PICTURE, MISTAKES)
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 # These say how far, how often and on what machine; the rest say which run it is.
 # So may `decision`, which has no effect on the weights.
@@ -87,13 +78,8 @@ def _hold(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
         for name in _CONTENTS:
             if (folder / name).exists():
                 raise DrjaxError(f"{folder} holds {name} but no {RECORD}. Use another --workdir.")
-    try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise DrjaxError(
-            f"Another process is training in {folder}. Stop it, or use another --workdir."
-        ) from error
-    with lock:
+    refusal = f"Another process is training in {folder}. Stop it, or use another --workdir."
+    with lock_or_refuse(folder / _LOCK, refusal):
         if (folder / RECORD).exists():
             _check_same_run(folder, config, fingerprint)
         else:
@@ -107,11 +93,12 @@ def record_run(
     fingerprint: str,
     card: Card | None = None,
     start: Card | None = None,
+    micro_batch: int | None = None,
 ) -> None:
     """With `card`, a checkpoint can become a bundle before the run ends."""
     if not hosts.is_main():
         return
-    for name, content in ((CARD, card), (_START, start)):
+    for name, content in ((RUN_CARD, card), (_START, start)):
         if content is not None:
             content.save(folder / name)
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
@@ -119,6 +106,7 @@ def record_run(
         "format_version": FORMAT_VERSION,
         "config": as_json(config),
         "data_fingerprint": fingerprint,
+        "micro_batch": micro_batch,
         "versions": {"drjax": drjax.__version__, "python": platform.python_version(), **versions},
     }
     write_json(folder / RECORD, record)

@@ -131,7 +131,7 @@ def _decided(plan: Plan, card: Card, variables: Variables) -> Card:
         elif not plan.validation:
             _log.warning("There are no validation photos to fit thresholds on.")
         else:
-            predictor = Predictor(Bundle(card, variables), plan.task)
+            predictor = Predictor(Bundle(card, variables), plan.scoring_task)
             fitted = fit_thresholds(
                 validation_scores(plan.dataset, plan.validation, predictor).metrics
             )
@@ -142,7 +142,6 @@ def _decided(plan: Plan, card: Card, variables: Variables) -> Card:
 def _train(plan: Plan, folder: Path, checkpoints: Checkpoints, shapes: State) -> None:
     config, first = plan.config.train, checkpoints.latest_step
     state = checkpoints.restore_latest(shapes) if first else plan.first_state()
-    run_folder.record_run(folder, plan.config, plan.fingerprint, plan.card, plan.start)
     _log.info(
         "%s %s on %d %s photos, with %d for validation: %d steps of %d examples of %dx%d.",
         f"Resuming from step {first}:" if first else "Training",
@@ -151,12 +150,16 @@ def _train(plan: Plan, folder: Path, checkpoints: Checkpoints, shapes: State) ->
     )
     example = plan.example()
     stepper = fit_to_memory(plan.config, plan.objective(), plan.optimizer, shapes, example)
+    size = config.batch_size // stepper.micro_batches
+    run_folder.record_run(folder, plan.config, plan.fingerprint, plan.card, plan.start, size)
     if plan.config.data.crop and (plan.steps - first) * config.batch_size > len(plan.training):
         plan.sampler.preload()
     hosts.wait()
     state = stepper.start(state)
     return_freed_memory()
-    validator = Validator(plan.dataset, plan.validation, plan.task, plan.card, checkpoints, folder)
+    validator = Validator(
+        plan.dataset, plan.validation, plan.scoring_task, plan.card, checkpoints, folder
+    )
     with (
         contextlib.closing(RunLog(folder, first))
         if hosts.is_main()
@@ -165,12 +168,11 @@ def _train(plan: Plan, folder: Path, checkpoints: Checkpoints, shapes: State) ->
     ):
         validates = validator if plan.validation else None
         loop = Loop(config, plan.steps, stepper, checkpoints, validates, log, progress)
-        size = config.batch_size // stepper.micro_batches
         for start, steps in plan.rounds(first):
             mistakes = None
             if start:
                 bundle = Bundle(plan.card, model_variables(state.variables))
-                predictor = Predictor(bundle, plan.task, crf=False)
+                predictor = Predictor(bundle, plan.scoring_task, crf=False)
                 mistakes = mistakes_at(start, folder, predictor, plan.sampler)
             with plan.batches(size, steps, mistakes) as stream:
                 state = loop.run(state, map(plan.task.evened, stream), steps.stop)

@@ -123,3 +123,33 @@ def test_over_200_megapixels_is_refused_from_the_header():
     content[18:26] = np.array([15_000, 13_400], "<i4").tobytes()
     with pytest.raises(DrjaxError, match=r"huge\.bmp is over the limit of 200 megapixels"):
         decode_photo(bytes(content), "huge.bmp")
+
+
+@pytest.mark.parametrize("colours", [[0, 0, 0, 0, 0, 0], [255, 255, 255, 255, 0, 0]])
+def test_a_palettes_transparent_entry_is_background(colours):
+    image = Image.fromarray(SHAPE.astype(np.uint8))
+    image.putpalette(colours)
+    np.testing.assert_array_equal(decode_mask(encoded(image, transparency=0), "m"), SHAPE)
+
+
+def test_a_16_bit_colour_mask_is_never_taken_for_empty():
+    def mask(level):
+        pixels = np.dstack([SHAPE.astype(np.uint16) * level] * 3)
+        return decode_mask(cv2.imencode(".png", pixels)[1].tobytes(), "m.png")
+
+    np.testing.assert_array_equal(mask(65535), SHAPE)
+    assert not mask(0).any()
+    with pytest.raises(DrjaxError, match=r"m\.png is 16-bit colour"):
+        mask(255)
+
+
+@pytest.mark.parametrize("exif", [b"Exif\0\0II*\0", b"Exif\0\0garbage!garbage"])
+def test_damaged_exif_is_no_orientation(exif):
+    photo = drawing(1)[0]
+    plain, odd = (encoded(photo, "JPEG", dpi=(72, 72), exif=tags) for tags in (b"", exif))
+    np.testing.assert_array_equal(decode_photo(odd, "p"), decode_photo(plain, "p"))
+
+
+def test_a_floating_point_photo_is_refused():
+    with pytest.raises(DrjaxError, match=r"p\.tif has pixels of mode F"):
+        decode_photo(encoded(SHAPE.astype(np.float32), "TIFF"), "p.tif")

@@ -304,6 +304,26 @@ def test_what_would_mislabel_a_photo_is_refused(tmp_path, file, text, message):
         open_dataset(tmp_path)
 
 
+def test_a_photo_marked_only_in_an_unknown_format_is_not_taken_for_healthy(tmp_path):
+    write_own(tmp_path, [1])
+    (tmp_path / "masks/eye1.json").touch()
+    assert len(open_dataset(tmp_path).records) == 1
+    save(drawing(2)[0], tmp_path / "images/eye2.png")
+    (tmp_path / "masks/eye2_MA.json").touch()
+    with pytest.raises(DrjaxError, match=r"eye2_MA\.json is in a format"):
+        open_dataset(tmp_path)
+
+
+def test_a_prefix_before_the_eye_is_not_taken_for_the_one_patient(tmp_path):
+    for number in range(10):
+        stem = f"fundus_left_{number:03}"
+        write_own(tmp_path, [number], photo=f"images/{stem}.png", mask=f"masks/{stem}_{{1}}.png")
+    with pytest.raises(DrjaxError, match="10 of the 10 photos are of one patient, 'fundus'"):
+        open_dataset(tmp_path)
+    (tmp_path / "dataset.toml").write_text("patient = ''")
+    assert {record.patient for record in open_dataset(tmp_path).records} == {""}
+
+
 def test_a_zipped_idrid_is_not_hidden_by_other_masks(idrid, empty_cache):
     manual = write_own(empty_cache / "downloads/manual/other", [1]).parent
     shutil.make_archive(manual / "idrid", "zip", idrid.parent)

@@ -81,6 +81,7 @@ def test_a_model_that_marks_nothing_gets_a_warning_that_names_the_class(
         ("run.json", '{"format_version": 99}', "newer drjax"),
         ("run.json", '{"format_version": 1, "con', r"run\.json is damaged"),
         ("log.jsonl", "\0\0\n", r"log\.jsonl is damaged"),
+        ("checkpoints/best/2/metrics/metrics", "", "Can't read the checkpoint .*best"),
         ("checkpoints/latest/2/default/manifest.ocdbt", "cut", "Can't read the checkpoint"),
     ],
 )

@@ -19,7 +19,10 @@ _ROLES = {
     **dict.fromkeys(("mask", "masks", "label", "labels", "annotations"), "mask"),
 }
 # Passing over such a mask would make its photo healthy.
-_OTHER_FORMATS = (".gif", ".webp", ".jp2", ".ppm", ".pgm", ".npy", ".npz", ".mat", ".nii", ".gz")
+_OTHER_FORMATS = (
+    *(".gif", ".webp", ".jp2", ".ppm", ".pgm", ".svg"),
+    *(".npy", ".npz", ".mat", ".nii", ".gz", ".nrrd", ".mha"),
+)
 
 
 class Place(NamedTuple):
@@ -74,8 +77,10 @@ def pair(files: Files, problems: list[str]) -> list[Entry]:
                 entry.indexed = files[path]
             else:
                 raise DrjaxError(f"{files[path]} and {entry.indexed} mark the same. Remove one.")
-    for path in (path for path in files if path.suffix.lower() in _OTHER_FORMATS):
-        if place_of(path).role == "mask":
+    unmasked = {e.path.stem.casefold() for e in entries if not (e.masks or e.indexed)}
+    for path in (path for path in files if path not in places and place_of(path).role == "mask"):
+        # Any other file too, if it may be all that marks a photo.
+        if path.suffix.lower() in _OTHER_FORMATS or unmasked & {s.casefold() for s in _stems(path)}:
             problems.append(
                 f"{files[path]} is in a format that drjax doesn't read. Save it as PNG."
             )
@@ -94,9 +99,8 @@ def _owner(
             f"{file} could be of the class {named[0]} or {named[1]}. Use one folder a class."
         )
     shared = {folder for folder in place.others if folder in folders}
-    ends = [len(path.stem), *(m.start() for m in re.finditer("_", path.stem))]
-    for end in sorted(ends, reverse=True):
-        stem, rest = path.stem[:end], re.sub(r"(?i)_mask$", "", path.stem[end:])[1:]
+    for stem in _stems(path):
+        rest = re.sub(r"(?i)_mask$", "", path.stem.removeprefix(stem))[1:]
         photos = [
             entry
             for entry in by_stem.get(stem.casefold(), ())
@@ -109,6 +113,12 @@ def _owner(
         if photos and _is_class_suffix(rest, named):
             return photos[0], rest or (named[-1] if named else None)
     raise DrjaxError(f"{file} has no photo of its name. Add the photo or remove the mask.")
+
+
+def _stems(mask: PurePosixPath) -> list[str]:
+    """Those that its photo may have, longest first."""
+    ends = [found.start() for found in re.finditer("_|$", mask.stem)]
+    return [mask.stem[:end] for end in reversed(ends)]
 
 
 def _is_class_suffix(rest: str, class_folders: list[str]) -> bool:

@@ -14,6 +14,7 @@ from drjax.data.own.description import Description, Entry, describe
 from drjax.errors import DrjaxError, Problems, noting, unknown
 
 _log = logging.getLogger(__name__)
+_MOST_OF_ONE_PATIENT = 8
 
 NAME = "own"
 
@@ -86,8 +87,20 @@ def _collect(
             splits[entry.split or UNSPLIT].append(files)
     if declared.patient and declared.patient.pattern and not any(patients):
         problems.append(f"{root / description.FILE}: `patient` matches the name of no photo.")
+    if declared.patient is None and not any(entry.patient for entry in entries):
+        problems += _doubtful_patients(patients, root)
     ordered = {split: sorted(splits[split], key=lambda p: p.name) for split in sorted(splits)}
     return Collection(NAME, ordered, classes, classes, problems)
+
+
+def _doubtful_patients(guessed: Sequence[object], root: Traversable) -> list[str]:
+    """Names such as fundus_left_001 would make one patient of all, and leave none to score."""
+    return [
+        f"By their names, {count} of the {len(guessed)} photos are of one patient, {name!r}. Say "
+        f"how to find patients in {root / description.FILE}, or add there: patient = ''"
+        for name, count in Counter(filter(None, guessed)).items()
+        if count > max(_MOST_OF_ONE_PATIENT, len(guessed) / 2)
+    ]
 
 
 def _masks(entry: Entry, spelt: dict[str, str], classes: Sequence[str]) -> dict[str, Traversable]:

@@ -23,9 +23,7 @@ def score_loss(
 ) -> Float[Array, ""]:
     """Focal loss (Lin et al., 2017) over the graded classes; cross-entropy at `focus` 0."""
     present = jax.nn.one_hot(targets.labels - 1, graded.shape[-1])
-    losses = optax.sigmoid_binary_cross_entropy(predictions.logits, present)
-    if focus:
-        losses *= jax.nn.sigmoid((1 - 2 * present) * predictions.logits) ** focus
+    losses = optax.sigmoid_focal_loss(predictions.logits, present, gamma=focus)
     trained = targets.counted[..., None] & graded[:, None]
     return _per_positive(jnp.where(trained, losses, 0), targets)
 
