@@ -10,7 +10,7 @@ from unittest import mock
 
 import jax
 
-from drjax.data.pipeline import Batch
+from drjax.data import Batch
 from drjax.recipes import load_experiment
 from drjax.training import train
 from drjax.training.checkpoints import Checkpoints

@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from drjax.inference.locating import Models
     from drjax.inference.model import Model
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def load(model: "Models" = None, *, tta: bool = False, crf: bool | None = None) -> "Model":

@@ -9,11 +9,11 @@ import numpy as np
 
 from drjax.classes import kind, lesion_classes, positions
 from drjax.errors import DrjaxError
-from drjax.evaluation.stored import Evaluation, read_results
 from drjax.metrics.bootstrap import LESION_MEAN, SCORES, Counts, draw_scores, middle
 from drjax.metrics.undefined import mean
 from drjax.reports.comparison import Comparison, write_comparison
 from drjax.reports.scores import PAPER_SCORES, cautions_of
+from drjax.reports.stored import Evaluation, read_results
 
 _COLUMNS = (
     *("evaluation", "class", "score", "value", "low", "high"),

@@ -103,3 +103,16 @@ print(*sys.modules)
 """
     loaded = set(run("-c", script).stdout.split())
     assert not loaded & {"tensorflow_datasets", "grain", "orbax.checkpoint", "matplotlib", "torch"}
+
+
+@pytest.mark.parametrize(
+    ("module", "unneeded"),
+    [
+        ("prediction", {"tensorflow_datasets", "grain", "orbax.checkpoint", "matplotlib"}),
+        ("comparison", {"tensorflow_datasets", "grain", "flax", "matplotlib"}),
+        ("training.logs; drjax.training.logs._tensorboard()", {"torch"}),
+    ],
+)
+def test_a_command_starts_without_the_libraries_that_it_does_not_need(module, unneeded):
+    script = f"import drjax.{module}; import sys; print(*sys.modules)"
+    assert not unneeded & set(run("-c", script).stdout.split())

@@ -2,18 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import grain
 import jax
 import numpy as np
 
 from drjax import hosts
+from drjax.data import Batch
 from drjax.data.images import Planes
 from drjax.data.sampling import Example, Mistakes, Sampler
 
-# NumPy arrays on the host, and JAX arrays inside a step.
-Batch = dict[str, Any]
 Targets = Callable[[Sequence[Planes]], Batch]
 
 # Threads, not processes, so nothing else claims the GPU, whose step two could not keep up with.

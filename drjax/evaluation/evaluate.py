@@ -17,9 +17,9 @@ from drjax.data.sources import Sources, open_dataset
 from drjax.data.splits import select
 from drjax.errors import DrjaxError
 from drjax.evaluation import seen
+from drjax.evaluation.outputs import write_results
 from drjax.evaluation.prediction_files import PredictionFiles
 from drjax.evaluation.scoring import Predict, false_lesions, score_photos
-from drjax.evaluation.stored import write_results
 from drjax.inference.bundle import Provenance
 from drjax.inference.ensemble import Ensemble, open_models
 from drjax.inference.locating import Models

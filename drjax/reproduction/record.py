@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from drjax.errors import DrjaxError
-from drjax.evaluation.stored import read_results
 from drjax.files import write_json
+from drjax.reports.stored import read_results
 from drjax.reproduction.runs import EXPERIMENTS, FLAGSHIP, WITHOUT_CRF
 
 RUNS, SCORES, FIGURES = "runs", "scores", "figures"

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax
@@ -11,11 +11,13 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from drjax.config import Config
+from drjax.data import Batch
 from drjax.data.images import Planes
-from drjax.data.pipeline import Batch
-from drjax.data.sampling import Sampler
 from drjax.errors import DrjaxError
 from drjax.models.pretrained import Variables
+
+if TYPE_CHECKING:
+    from drjax.data.sampling import Sampler
 
 LossTerms = dict[str, Float[Array, ""]]
 # From variables, a batch and a key to the terms of the loss and the variables that changed.
@@ -51,7 +53,7 @@ class Task(abc.ABC):
                 f"{type(self.network).__name__} fails with config.model.options: {error}"
             ) from error
 
-    def fitted_options(self, sampler: Sampler) -> dict[str, Any]:
+    def fitted_options(self, sampler: "Sampler") -> dict[str, Any]:
         """Fields of the network that are best taken from the training data."""
         return {}
 

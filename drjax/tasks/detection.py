@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,18 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from drjax import hosts
 from drjax.config import Config, LossConfig
+from drjax.data import Batch
 from drjax.data.augment import augment, normalise
 from drjax.data.images import Planes, Rgb
-from drjax.data.pipeline import Batch
-from drjax.data.sampling import Sampler
 from drjax.errors import DrjaxError
 from drjax.metrics.undefined import mean
 from drjax.models.faster_rcnn import Detections, fit_anchors
 from drjax.models.pretrained import Variables
 from drjax.ops.boxes import box_sizes, region_boxes
 from drjax.tasks.base import LossTerms, Objective, Task
+
+if TYPE_CHECKING:
+    from drjax.data.sampling import Sampler
 
 _ANCHORS = 9
 _LEAST_ROOM = 256
@@ -35,7 +37,7 @@ class Boxes(NamedTuple):
 
 
 class Detection(Task):
-    def fitted_options(self, sampler: Sampler) -> dict[str, Any]:
+    def fitted_options(self, sampler: "Sampler") -> dict[str, Any]:
         frames = (sampler.frame(index) for index in range(len(sampler.records)))
         boxes, labels = zip(*(region_boxes(frame.planes()) for frame in frames), strict=True)
         return {

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 from drjax import losses
 from drjax.classes import lesion_classes, precedence
 from drjax.config import Config, DataConfig, LossConfig, name_of
+from drjax.data import Batch
 from drjax.data.augment import augment, normalise
 from drjax.data.images import Planes
-from drjax.data.pipeline import Batch
 from drjax.errors import DrjaxError
 from drjax.models.pretrained import Variables
 from drjax.ops.crf import CrfSettings, dense_crf

@@ -1,13 +1,13 @@
 """A run's log.jsonl and TensorBoard events, and the clock's time at each logged step."""
 
 import json
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flax.traverse_util import flatten_dict
-from tensorboardX import SummaryWriter
 
 from drjax.errors import DrjaxError
 from drjax.files import write_bytes
@@ -24,7 +24,9 @@ class RunLog:
         for path in (folder / LOG, folder / TIMES):
             kept = (_line(entry) for entry in _entries(path) if entry["step"] <= resumed_step)
             write_bytes(path, "".join(kept).encode())
-        self._events = SummaryWriter(str(folder / EVENTS), purge_step=resumed_step + 1)
+        self._events = _tensorboard().SummaryWriter(
+            str(folder / EVENTS), purge_step=resumed_step + 1
+        )
 
     def write(self, step: int, values: dict[str, Any]) -> None:
         for name, content in ((LOG, values), (TIMES, {"time": time.time()})):
@@ -45,6 +47,17 @@ def seconds_a_step(folder: Path) -> float | None:
         return None
     steps, seconds = np.diff(times, axis=0).T
     return float(np.median(seconds / steps))
+
+
+def _tensorboard() -> Any:
+    """It would load an installed PyTorch for one type alias, which takes longer than JAX does."""
+    is_hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        import tensorboardX
+    finally:
+        if is_hidden:
+            del sys.modules["torch"]
+    return tensorboardX
 
 
 def _line(entry: dict[str, Any]) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 
 from drjax import hosts
 from drjax.config import TrainConfig
-from drjax.data.pipeline import Batch
+from drjax.data import Batch
 from drjax.errors import DrjaxError
 from drjax.tasks.base import LossTerms
 from drjax.training.checkpoints import Checkpoints

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from drjax import hosts
 from drjax.config import Config, TrainConfig
-from drjax.data.pipeline import Batch
+from drjax.data import Batch
 from drjax.errors import DrjaxError
 from drjax.models.pretrained import Variables
 from drjax.tasks.base import Objective

@@ -16,12 +16,12 @@ import numpy as np
 
 from drjax.classes import CLASSES, kind, positions
 from drjax.config import Config
-from drjax.data import own
+from drjax.data import Batch, own
 from drjax.data.builders import Record
 from drjax.data.collection import fingerprint
 from drjax.data.dataset import Dataset
 from drjax.data.framing import Framing, TypicalPhoto
-from drjax.data.pipeline import Batch, batches, collate
+from drjax.data.pipeline import batches, collate
 from drjax.data.sampling import Mistakes, Sampler
 from drjax.data.splits import select
 from drjax.errors import check_options

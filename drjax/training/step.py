@@ -9,7 +9,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
-from drjax.data.pipeline import Batch
+from drjax.data import Batch
 from drjax.models.pretrained import Variables
 from drjax.tasks.base import LossTerms, Objective
 
