@@ -39,7 +39,8 @@ def at_toy_size(monkeypatch, folder):
         apply_overrides(config, overrides)
         data, train = config.data, config.train
         config.model = ModelConfig("Simple", {"width": 4, "depth": 1}, head=config.model.head)
-        data.scale = 1 if config.start_from else _TOY_SCALES[data.framing]
+        is_tuned = config.start_from or any(word.startswith("--model=") for word in sys.argv)
+        data.scale = 1 if is_tuned else _TOY_SCALES[data.framing]
         data.crop, data.margin, data.lesion_free.photos = 32, 0, ()
         train.steps, train.batch_size, train.log_every = int(overrides.get("train.steps", 2)), 2, 1
 

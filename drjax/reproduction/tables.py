@@ -3,8 +3,10 @@
 Each has the runs that are scored so far.
 """
 
+import functools
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from drjax.comparison import compare
 from drjax.metrics.bootstrap import LESION_MEAN
@@ -20,6 +22,7 @@ _NETWORKS = ("simple", "fcn", "unet", "segnet", "deeplab", "faster_rcnn", FLAGSH
 _PATCHES = ("deeplab", "deeplab_patches", "fcn", "fcn_patches")
 _LOSSES = ("deeplab", "deeplab_iou", "deeplab_tversky")
 _SWITCHES = ("deeplab", "deeplab_augmented", WITHOUT_CRF)
+_COMPARED = (LESION_MEAN, "iou"), (LESION_MEAN, "ap"), ("MA", "iou"), ("MA", "ap")
 # Each is a run, and the one that it is measured against.
 _PAIRS = (
     *((name, "simple") for name in ("fcn", "unet", "segnet", "deeplab")),
@@ -110,17 +113,22 @@ def _precision_recall(title: str, metrics: Metrics) -> Table:
 
 
 def _differences(outcomes: Outcomes) -> Table:
-    def rows() -> Iterator[list[str]]:
-        for name, base in _PAIRS:
-            if name in outcomes and base in outcomes:
-                found = compare([outcomes[base].folder, outcomes[name].folder]).rows
-                cells = {(r["class"], r["score"]): r for r in found if r["evaluation"] == name}
-                shown = (difference_of(cells[key]) if key in cells else "-" for key in columns)
-                yield [f"{name} minus {base}", *shown]
+    rows = []
+    for name, base in _PAIRS:
+        if name in outcomes and base in outcomes:
+            one, other = outcomes[name], outcomes[base]
+            keys = one.costs["key"], other.costs["key"]
+            rows.append([f"{name} minus {base}", *_difference(one.folder, other.folder, keys)])
+    header = ["", *(" ".join(column).replace("_", " ") for column in _COMPARED)]
+    return Table("Paired differences of pixel scores, in points", header, rows)
 
-    columns = (LESION_MEAN, "iou"), (LESION_MEAN, "ap"), ("MA", "iou"), ("MA", "ap")
-    header = ["", *(" ".join(column).replace("_", " ") for column in columns)]
-    return Table("Paired differences of pixel scores, in points", header, list(rows()))
+
+@functools.cache
+def _difference(folder: Path, base: Path, keys: tuple[str, str]) -> list[str]:
+    """The tables are made after every run, and a pair's draws take a second. New `keys` redo it."""
+    rows = compare([base, folder]).rows
+    cells = {(row["class"], row["score"]): row for row in rows if row["evaluation"] == folder.name}
+    return [difference_of(cells[column]) if column in cells else "-" for column in _COMPARED]
 
 
 def _costs(outcomes: Outcomes) -> Table:
