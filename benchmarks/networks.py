@@ -40,8 +40,9 @@ def rows(options: Namespace) -> Iterator[dict[str, Any]]:
 
 def _measure(case: Case, options: Namespace, all_warm: Any, turn: Any) -> list[dict[str, Any]]:
     keep_freed_memory()
-    # A page's first use is slow, and would fall on whichever side next grows the heap.
-    np.ones(min(_TOUCHED_BYTES, psutil.virtual_memory().total // 4), np.uint8)
+    if jax.default_backend() == "cpu":
+        # A page's first use is slow, and would fall on whichever side next grows the heap.
+        np.ones(min(_TOUCHED_BYTES, psutil.virtual_memory().total // 4), np.uint8)
     with tempfile.TemporaryDirectory() as cache:
         # Empty, so first calls compile. The check and the memory's processes then reuse that.
         jax.config.update("jax_compilation_cache_dir", cache)

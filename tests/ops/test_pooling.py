@@ -1,3 +1,6 @@
+from contextlib import nullcontext
+
+import flax.linen as nn
 import numpy as np
 import pytest
 
@@ -8,12 +11,13 @@ from tests.helpers import assert_same_function, normal
 
 @pytest.mark.parametrize("size", [2, 3])
 @pytest.mark.parametrize("shape", [(2, 8, 6, 5), (1, 7, 9, 3), (1, 2, 3, 1)])
-def test_max_pool_matches_lax_even_on_ties(shape, size):
-    def plain(x):
-        with plain_operations():
-            return max_pool(x, size)
+@pytest.mark.parametrize("lowering", [nullcontext, plain_operations])
+def test_max_pool_matches_flax_even_on_ties(shape, size, lowering):
+    def oracle(x):
+        return nn.max_pool(x, (size, size), (2, 2), [(size - 2,) * 2] * 2)
 
-    assert_same_function(lambda x: max_pool(x, size), plain, normal(*shape).round())
+    with lowering():
+        assert_same_function(lambda x: max_pool(x, size), oracle, normal(*shape).round())
 
 
 def test_a_tied_window_unpools_to_one_position():
