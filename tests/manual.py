@@ -7,6 +7,7 @@ from pathlib import Path
 
 from drjax import __main__, command, recipes, shipped
 from drjax.config import ModelConfig
+from drjax.reports import pictures
 from drjax.reproduction import runs
 from tests.helpers import card, saved
 
@@ -39,11 +40,15 @@ def at_toy_size(monkeypatch, folder):
         apply_overrides(config, overrides)
         data, train = config.data, config.train
         config.model = ModelConfig("Simple", {"width": 4, "depth": 1}, head=config.model.head)
-        is_tuned = config.start_from or any(word.startswith("--model=") for word in sys.argv)
-        data.scale = 1 if is_tuned else _TOY_SCALES[data.framing]
+        data.scale = 1 if config.start_from else _TOY_SCALES[data.framing]
         data.crop, data.margin, data.lesion_free.photos = 32, 0, ()
-        train.steps, train.batch_size, train.log_every = int(overrides.get("train.steps", 2)), 2, 1
+        train.steps, train.batch_size, train.log_every = (
+            min(int(overrides.get("train.steps", 2)), 3),
+            2,
+            1,
+        )
 
+    monkeypatch.setattr(pictures, "_OUTCOME_WIDTH", 64)
     for module in (recipes, runs):
         monkeypatch.setattr(module, "apply_overrides", shrink)
     model = ModelConfig("Simple", {"width": 4, "depth": 1}, head="sigmoid")

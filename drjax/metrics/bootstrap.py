@@ -9,8 +9,8 @@ from jaxtyping import Float, Int32
 from drjax.classes import lesion_classes
 from drjax.metrics.confusion import overlap_scores
 from drjax.metrics.photo import PhotoCounts
-from drjax.metrics.precision_recall import aupr11, average_precision, coarse_edges
-from drjax.metrics.undefined import Score, mean
+from drjax.metrics.precision_recall import aupr11s, average_precisions, coarse_edges
+from drjax.metrics.undefined import Score
 
 SCORES = ("ap", "aupr11", "iou", "dice")
 LESION_MEAN = "lesion_mean"
@@ -47,17 +47,14 @@ def draw_scores(
     drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _DRAWS)
     # Float64 holds these sums exactly, and its product is far faster than int64's.
     repeats = drawn[:, [numbers[group] for group in groups]].astype(float)
-    scores = {name: list(map(_scores, repeats @ table)) for name, table in counts.items()}
+    scores = {name: _scores(repeats @ table) for name, table in counts.items()}
     for name, table in counts.items():
-        shift = (pooled[name]["ap"] or 0) - (_scores(table.sum(0, float))[0] or 0)
-        for draw in scores[name]:
-            draw[0] = draw[0] and min(draw[0] + shift, 1)
+        coarse = np.nan_to_num(_scores(table.sum(0, float, keepdims=True))[0, 0])
+        ap, shift = scores[name][:, 0], (pooled[name]["ap"] or 0) - coarse
+        ap[:] = np.where(ap > 0, np.minimum(ap + shift, 1), ap)
     lesions = [scores[name] for name in lesion_classes(list(counts))]
-    scores[LESION_MEAN] = [
-        [mean(each[draw][key] for each in lesions) for key in range(len(SCORES))]
-        for draw in range(_DRAWS)
-    ]
-    return {name: np.array(values, float) for name, values in scores.items()}
+    stacked = np.ma.masked_invalid(np.reshape(lesions, (-1, _DRAWS, len(SCORES))))
+    return scores | {LESION_MEAN: np.ma.filled(stacked.mean(0), np.nan)}
 
 
 def middle(draws: Draws) -> dict[str, list[float] | None]:
@@ -79,7 +76,9 @@ def intervals(
     }
 
 
-def _scores(totals: Float[np.ndarray, " counts"]) -> list[Score]:
+def _scores(totals: Float[np.ndarray, "draws counts"]) -> Draws:
     whole = totals.astype(np.int64)
-    histogram, overlap = whole[3:].reshape(2, -1), overlap_scores(*whole[:3].tolist())
-    return [average_precision(histogram), aupr11(histogram), overlap["iou"], overlap["dice"]]
+    histograms = whole[:, 3:].reshape(len(whole), 2, -1)
+    overlaps = (overlap_scores(*row) for row in whole[:, :3].tolist())
+    iou_and_dice = np.array([(each["iou"], each["dice"]) for each in overlaps], float)
+    return np.column_stack([average_precisions(histograms), aupr11s(histograms), iou_and_dice])

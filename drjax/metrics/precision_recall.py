@@ -1,5 +1,6 @@
 """Areas under the precision-recall curve, from histograms that add up over photos."""
 
+from collections.abc import Callable
 from functools import cache
 
 import jax
@@ -10,6 +11,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Int32, Int64
 
 from drjax.metrics.tally import tally
 from drjax.metrics.undefined import Score, ratio
+
+# Many at once, as the bootstrap draws them. An area is NaN without truth.
+Histograms = Int64[np.ndarray, "n 2 bins"]
+Areas = Float[np.ndarray, " n"]
 
 # aupr11's thresholds from 0.1 to 0.9. The even tenths are also 8-bit and 16-bit levels (51 / 255),
 # which a multiplication by 1 / 255 can leave one float too high; that is still not "above".
@@ -47,13 +52,16 @@ def average_precision(histogram: Int[ArrayLike, "2 bins"]) -> Score:
     >>> round(average_precision(score_histogram(scores, truth)), 4)
     0.8333
     """
-    negatives, positives = np.asarray(histogram, np.int64)[:, ::-1]
-    steps = np.flatnonzero(positives)
-    if not steps.size:
-        return None
-    hits = np.cumsum(positives[steps])
-    precision = hits / (hits + np.cumsum(negatives)[steps])
-    return float((precision * positives[steps]).sum() / hits[-1])
+    return _single(average_precisions, histogram)
+
+
+def average_precisions(histograms: Histograms) -> Areas:
+    negatives, positives = histograms[..., ::-1].swapaxes(0, 1)
+    steps = np.flatnonzero(positives.any(0))
+    found, false_alarms = positives[:, steps], np.cumsum(negatives, 1)[:, steps]
+    hits = np.cumsum(found, 1)
+    precision = hits / np.maximum(hits + false_alarms, 1)
+    return _per_true_pixel((precision * found).sum(1), found.sum(1))
 
 
 def aupr11(histogram: Int[ArrayLike, "2 bins"]) -> Score:
@@ -62,15 +70,26 @@ def aupr11(histogram: Int[ArrayLike, "2 bins"]) -> Score:
     A pixel is called if it is strictly above the threshold, except that 0 calls every pixel.
     Precision is 1 where nothing is called. The histogram may be merged at `coarse_edges`.
     """
-    counts, firsts = np.asarray(histogram, np.int64), _first_bin_of_tenths()
-    firsts = firsts if counts.shape[1] == BINS else np.searchsorted(coarse_edges(), firsts)
-    by_tenth = np.add.reduceat(counts, firsts, axis=1)
-    false_alarms, hits = np.cumsum(np.pad(by_tenth[:, ::-1], ((0, 0), (1, 0))), axis=1)
-    if not hits[-1]:
-        return None
+    return _single(aupr11s, histogram)
+
+
+def aupr11s(histograms: Histograms) -> Areas:
+    firsts = _first_bin_of_tenths()
+    firsts = firsts if histograms.shape[2] == BINS else np.searchsorted(coarse_edges(), firsts)
+    by_tenth = np.add.reduceat(histograms, firsts, axis=2)[..., ::-1]
+    false_alarms, hits = np.pad(by_tenth, ((0, 0), (0, 0), (1, 0))).cumsum(2).swapaxes(0, 1)
     called = hits + false_alarms
     precision = np.where(called > 0, hits / np.maximum(called, 1), 1)
-    return float(np.trapezoid(precision, hits) / hits[-1])
+    return _per_true_pixel(np.trapezoid(precision, hits), hits[:, -1])
+
+
+def _per_true_pixel(areas: Areas, true_pixels: Int64[np.ndarray, " n"]) -> Areas:
+    return areas / np.where(true_pixels > 0, true_pixels, np.nan)
+
+
+def _single(areas_of: Callable[[Histograms], Areas], histogram: Int[ArrayLike, "2 bins"]) -> Score:
+    (area,) = areas_of(np.asarray(histogram, np.int64)[None])
+    return None if np.isnan(area) else float(area)
 
 
 def precision_recall_curve(histogram: Int[ArrayLike, "2 bins"]) -> dict[str, list[Score]]:

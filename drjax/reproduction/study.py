@@ -31,6 +31,7 @@ from drjax.runtime import return_freed_memory
 from drjax.training import train
 from drjax.training.logs import seconds_a_step
 from drjax.training.plan import Plan
+from drjax.training.starting import resolve
 
 _log = logging.getLogger(__name__)
 _LOCK = "study.lock"
@@ -141,7 +142,8 @@ class _Study:
         costs: dict[str, Any] = {"device": jax.local_devices()[0].device_kind}
         if name in EXPERIMENTS:
             steps, pace = card.training.steps, seconds_a_step(model.parent)
-            batch = [config.train.batch_size, *Plan(config, self.dataset).sampler.size]
+            plan = Plan(resolve(config)[0], self.dataset)
+            batch = [config.train.batch_size, *plan.sampler.size]
             costs |= {"steps": steps, "batch": batch, "minutes": pace and pace * steps / 60}
             costs["overrides"] = dict(self.overrides)
         if name in PICTURED:
