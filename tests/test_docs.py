@@ -46,5 +46,11 @@ def test_every_config_field_and_experiment_is_documented():
 
 def test_links_between_pages_hold():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+        for target, section in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page, target)
+            if section:
+                titles = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
+                assert section in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles], (
+                    page
+                )
