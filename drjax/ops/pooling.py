@@ -21,7 +21,8 @@ def max_pool(x: Maps, size: int = 2) -> Maps:
     """
     if use_cpu_rewrites():
         return _max_pool(x, size, x.shape[1:3])
-    return _plain_max_pool(x, size)
+    # Flax's function, on a padded map, is the form that converts to ONNX.
+    return nn.max_pool(_padded(x, size), window_shape=(size, size), strides=(2, 2))
 
 
 def max_positions(x: Maps, size: int = 2) -> Positions:
@@ -42,35 +43,21 @@ def max_unpool(x: Maps, positions: Positions) -> Maps:
     return spread.reshape(batch, 2 * height, 2 * width, channels)
 
 
-def _padded(x: Maps, size: int, outside: float = -jnp.inf) -> Maps:
+def _padded(x: Maps, size: int) -> Maps:
     # Padding by nothing would still keep a second copy for the gradient.
     if size == 2:
         return x
-    return jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=outside)
+    return jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
 
 
-def _window_taps(x: Maps, size: int, outside: float = -jnp.inf) -> list[Maps]:
-    x = _padded(x, size, outside)
+def _window_taps(x: Maps, size: int) -> list[Maps]:
+    x = _padded(x, size)
     height, width = (side - size + 1 for side in x.shape[1:3])
     return [
         x[:, row : row + height : 2, column : column + width : 2]
         for row in range(size)
         for column in range(size)
     ]
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _plain_max_pool(x: Maps, size: int) -> Maps:
-    # Flax's function, on a padded map, is the form that converts to ONNX.
-    return nn.max_pool(_padded(x, size), window_shape=(size, size), strides=(2, 2))
-
-
-@_plain_max_pool.defjvp
-def _pick_tangents(size: int, primals: tuple[Maps], tangents: tuple[Maps]) -> tuple[Maps, Maps]:
-    """Its transpose is elementwise, where XLA's own gradient scatters with atomic sums."""
-    positions, taps = max_positions(*primals, size), _window_taps(*tangents, size, outside=0)
-    picked = (jnp.where(positions == index, tap, 0) for index, tap in enumerate(taps))
-    return _plain_max_pool(*primals, size), functools.reduce(jnp.add, picked)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))

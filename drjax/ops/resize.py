@@ -9,7 +9,6 @@ from jax import lax
 from jaxtyping import Array, Float, Shaped
 
 from drjax.ops.layout import Maps
-from drjax.ops.lowering import use_cpu_rewrites
 
 
 def upsample(x: Maps, factor: int) -> Maps:
@@ -59,15 +58,8 @@ def sum_upsampled(parts: Mapping[int, Array], factor: int, axis: int) -> Array:
             edge = np.arange(length) == (0 if shift < 0 else length - 1)
             taps.append(jnp.where(edge.reshape(-1, *(1,) * (x.ndim - axis - 1)), x, 0))
             weights.append(-np.eye(factor)[0 if shift < 0 else -1])
-    matrix = np.stack(weights, 1).astype(x.dtype)
-    if use_cpu_rewrites():
-        y = jnp.moveaxis(jnp.tensordot(matrix, jnp.stack(taps), 1), 0, axis + 1)
-    else:
-        # A GPU fuses these into their neighbours, where a product would store the stacked taps.
-        columns = matrix.T.reshape(len(taps), factor, *(1,) * (x.ndim - axis - 1))
-        terms = (w * jnp.expand_dims(tap, axis + 1) for w, tap in zip(columns, taps, strict=True))
-        y = functools.reduce(jnp.add, terms)
-    return y.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
+    y = jnp.tensordot(np.stack(weights, 1).astype(x.dtype), jnp.stack(taps), 1)
+    return jnp.moveaxis(y, 0, axis + 1).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
 
 
 def _resize_axis(x: Array, new: int, axis: int) -> Array:
