@@ -13,6 +13,7 @@ def run(*arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True)
 
 
+@pytest.mark.slow  # CI checks that on the wheel.
 def test_the_demo_learns_and_is_scored_on_held_out_photos(tmp_path):
     run("-m", "drjax.train", "--config=demo", cwd=tmp_path)
     assert (tmp_path / "runs/demo/validation.png").is_file()

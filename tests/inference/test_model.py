@@ -47,6 +47,7 @@ def test_what_is_no_photo_is_refused(model):
         model("gone.jpg")
 
 
+@pytest.mark.slow
 def test_a_real_eye_at_half_size_or_with_a_wider_border_gives_the_same_lesions(model, real_idrid):
     dataset = open_dataset(real_idrid)
     frame = dataset.read(next(r for r in dataset.records if r.name == "IDRiD_13.jpg"))

@@ -134,6 +134,7 @@ def test_each_of_27_photos_is_scored_and_predicted_once(relayed, layout):
         assert len({row["file"] for row in csv.DictReader(file)}) == 27
 
 
+@pytest.mark.slow
 def test_when_one_process_dies_the_other_fails_and_the_same_command_resumes(top):
     run = top / "dying"
 
