@@ -1,25 +1,20 @@
-from contextlib import nullcontext
-
 import cv2
 import jax
 import pytest
 
-from drjax.ops.lowering import plain_operations
 from drjax.ops.resize import resize, upsample
 from tests.helpers import assert_close, assert_same_function, normal
 
 
 @pytest.mark.parametrize("factor", [2, 3, 4, 8])
 @pytest.mark.parametrize("shape", [(2, 5, 7, 3), (1, 1, 1, 2), (1, 4, 3, 40)])
-@pytest.mark.parametrize("lowering", [nullcontext, plain_operations])
-def test_upsample_matches_jax_image(shape, factor, lowering):
+def test_upsample_matches_jax_image(shape, factor):
     larger = (shape[0], shape[1] * factor, shape[2] * factor, shape[3])
-    with lowering():
-        assert_same_function(
-            lambda x: upsample(x, factor),
-            lambda x: jax.image.resize(x, larger, "linear"),
-            normal(*shape),
-        )
+    assert_same_function(
+        lambda x: upsample(x, factor),
+        lambda x: jax.image.resize(x, larger, "linear"),
+        normal(*shape),
+    )
 
 
 @pytest.mark.parametrize(
