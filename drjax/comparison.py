@@ -10,7 +10,7 @@ import numpy as np
 from drjax.classes import kind, lesion_classes, positions
 from drjax.errors import DrjaxError
 from drjax.metrics.bootstrap import LESION_MEAN, SCORES, Counts, draw_scores, middle
-from drjax.metrics.undefined import mean
+from drjax.metrics.undefined import mean_scores
 from drjax.reports.comparison import Comparison, write_comparison
 from drjax.reports.scores import PAPER_SCORES, cautions_of
 from drjax.reports.stored import Evaluation, read_results
@@ -104,7 +104,7 @@ def _paired_counts(
 def _values(result: Evaluation, spelt: dict[str, str]) -> dict[str, dict[str, Any]]:
     values = {name: result.metrics["classes"][own] for name, own in spelt.items()}
     lesions = [values[name] for name in lesion_classes(list(spelt))]
-    return values | {LESION_MEAN: {key: mean(each[key] for each in lesions) for key in SCORES}}
+    return values | {LESION_MEAN: mean_scores(lesions, SCORES)}
 
 
 def _row(cells: Sequence[Any]) -> dict[str, Any]:

@@ -54,7 +54,11 @@ def draw_scores(
         ap[:] = np.where(ap > 0, np.minimum(ap + shift, 1), ap)
     lesions = [scores[name] for name in lesion_classes(list(counts))]
     stacked = np.ma.masked_invalid(np.reshape(lesions, (-1, _DRAWS, len(SCORES))))
-    return scores | {LESION_MEAN: np.ma.filled(stacked.mean(0), np.nan)}
+    means = np.ma.filled(stacked.mean(0), np.nan)
+    # As in `mean_scores`, a class with truth but without `aupr11` leaves the mean without one.
+    has_ap, has_aupr11 = np.moveaxis(~np.ma.getmaskarray(stacked)[..., :2], -1, 0)
+    means[(has_ap & ~has_aupr11).any(0), 1] = np.nan
+    return scores | {LESION_MEAN: means}
 
 
 def middle(draws: Draws) -> dict[str, list[float] | None]:

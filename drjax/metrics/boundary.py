@@ -37,12 +37,15 @@ def boundary_counts(
 
 
 def bf_score(counts: Int[ArrayLike, "2 2"]) -> Score:
-    """The F-measure of the two match rates in `boundary_counts`; None if either mask is empty."""
+    """The F-measure of the two match rates in `boundary_counts`.
+
+    It is 0 if one mask is empty, and None if both are.
+    """
     matched, lengths = np.asarray(counts).T
-    if not lengths.all():
-        return None
+    if not matched.any():
+        return 0.0 if lengths.any() else None
     precision, recall = matched / lengths
-    return float(2 * precision * recall / (precision + recall)) if matched.any() else 0.0
+    return float(2 * precision * recall / (precision + recall))
 
 
 def bf_of_masks(
@@ -51,7 +54,7 @@ def bf_of_masks(
     """`bf_score` at the default tolerance for host masks, without a compilation for each size."""
     packed = bitmaps.pack_on_host(predicted), bitmaps.pack_on_host(truth)
     if not all(bitmap.any() for bitmap in packed):
-        return None
+        return bf_score([[0, bitmap.any()] for bitmap in packed])
     return bf_score(_match(*packed, _squared_radius(truth.shape, None)))
 
 

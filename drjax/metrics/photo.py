@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float32, Int32, Int64, Shaped
 from drjax.classes import lesion_classes, precedence
 from drjax.metrics.boundary import bf_of_masks
 from drjax.metrics.confusion import confusion_matrix, overlap_scores
-from drjax.metrics.lesions import LesionCounts, froc_counts, lesion_counts
+from drjax.metrics.lesions import FROC_THRESHOLDS, LesionCounts, froc_counts, lesion_counts
 from drjax.metrics.precision_recall import (
     BINS,
     aupr11,
@@ -48,7 +48,6 @@ class ClassCounts:
     bf: Score
     coarse_histogram: Int32[np.ndarray, "2 edges"]
     lesions: LesionCounts | None
-    froc: Int64[np.ndarray, "thresholds 3"] | None
 
     def scores(self) -> dict[str, Score]:
         overlap = overlap_scores(self.hits, self.predicted, self.true)
@@ -57,7 +56,7 @@ class ClassCounts:
 
 @dataclass(frozen=True)
 class PhotoCounts:
-    """The 20 kB kept of a photo; all scores but pooled `ap` and `aupr11` follow from it."""
+    """The 20 kB kept of a photo; all scores but the pooled curves follow from it."""
 
     classes: dict[str, ClassCounts]
     confusion: Int64[np.ndarray, "labels labels"]
@@ -75,10 +74,9 @@ def count_photo(
         mask, truth = photo.masks[index] & photo.valid, photo.truth[index] & photo.valid
         for chunk in _chunks(probabilities, truth, photo.valid):
             histograms[index] += np.asarray(score_histogram(*chunk))
-        lesions = froc = None
+        lesions = None
         if detailed and classes[index] in lesion_classes(classes):
             lesions = lesion_counts(mask, truth, min_overlap=min_overlap)
-            froc = froc_counts(probabilities, truth, photo.valid, min_overlap=min_overlap)
         per_class[classes[index]] = ClassCounts(
             hits=int(np.count_nonzero(mask & truth)),
             predicted=int(np.count_nonzero(mask)),
@@ -88,9 +86,20 @@ def count_photo(
             bf=bf_of_masks(mask, truth) if detailed else None,
             coarse_histogram=np.add.reduceat(histograms[index], coarse_edges(), 1).astype(np.int32),
             lesions=lesions,
-            froc=froc,
         )
     return PhotoCounts(per_class, *_count_six_way(photo, classes, detailed)), histograms
+
+
+def sweep_photo(
+    photo: Photo, classes: Sequence[str], min_overlap: float
+) -> Int64[np.ndarray, "classes thresholds 3"]:
+    """Returns the `froc_counts` of each graded lesion class, and zeros for the other classes."""
+    counts = np.zeros((len(classes), len(FROC_THRESHOLDS), 3), np.int64)
+    for index in np.flatnonzero(photo.graded).tolist():
+        if classes[index] in lesion_classes(classes):
+            planes = photo.probabilities[index], photo.truth[index], photo.valid
+            counts[index] = froc_counts(*planes, min_overlap=min_overlap)
+    return counts
 
 
 def _count_six_way(

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Int32, Int64
 from drjax.metrics.tally import tally
 from drjax.metrics.undefined import Score, ratio
 
-# Many at once, as the bootstrap draws them. An area is NaN without truth.
+# Many at once, as the bootstrap draws them. An area is NaN where it is undefined.
 Histograms = Int64[np.ndarray, "n 2 bins"]
 Areas = Float[np.ndarray, " n"]
 
@@ -65,10 +65,13 @@ def average_precisions(histograms: Histograms) -> Areas:
 
 
 def aupr11(histogram: Int[ArrayLike, "2 bins"]) -> Score:
-    """The trapezoid area over thresholds 0, 0.1, ..., 1, as in IDRiD papers; None without truth.
+    """The trapezoid area over thresholds 0, 0.1, ..., 1, as in IDRiD papers.
 
     A pixel is called if it is strictly above the threshold, except that 0 calls every pixel.
     Precision is 1 where nothing is called. The histogram may be merged at `coarse_edges`.
+
+    It is None without truth, and for a blank or hard mask: scores that fall in at most two tenths.
+    The line to the point where nothing is called would give even a blank mask an area of a half.
     """
     return _single(aupr11s, histogram)
 
@@ -80,7 +83,8 @@ def aupr11s(histograms: Histograms) -> Areas:
     false_alarms, hits = np.pad(by_tenth, ((0, 0), (0, 0), (1, 0))).cumsum(2).swapaxes(0, 1)
     called = hits + false_alarms
     precision = np.where(called > 0, hits / np.maximum(called, 1), 1)
-    return _per_true_pixel(np.trapezoid(precision, hits), hits[:, -1])
+    has_curve = by_tenth.any(1).sum(1) > 2
+    return np.where(has_curve, _per_true_pixel(np.trapezoid(precision, hits), hits[:, -1]), np.nan)
 
 
 def _per_true_pixel(areas: Areas, true_pixels: Int64[np.ndarray, " n"]) -> Areas:

@@ -8,8 +8,8 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from drjax.classes import lesion_classes
 from drjax.metrics.bootstrap import Counts, counts_of, intervals
-from drjax.metrics.lesions import check_min_overlap
-from drjax.metrics.photo import Photo, PhotoCounts, count_photo
+from drjax.metrics.lesions import FROC_THRESHOLDS, check_min_overlap
+from drjax.metrics.photo import Photo, PhotoCounts, count_photo, sweep_photo
 from drjax.metrics.precision_recall import BINS
 from drjax.metrics.summary import photo_row, summarise, summarise_lesions
 
@@ -42,6 +42,7 @@ class Scorer:
         self._groups: list[Hashable | None] = []
         self._photos: list[PhotoCounts] = []
         self._histograms = np.zeros((len(self._classes), 2, BINS), np.int64)
+        self._froc = np.zeros((len(self._classes), len(FROC_THRESHOLDS), 3), np.int64)
 
     def add(
         self,
@@ -73,6 +74,8 @@ class Scorer:
         self._groups.append(group)
         self._photos.append(counts)
         self._histograms += histograms
+        if self._detailed:
+            self._froc += sweep_photo(photo, self._classes, self._min_overlap)
 
     def merge(self, other: "Scorer") -> None:
         """Takes in what another thread or process has counted, after this one's photos."""
@@ -80,6 +83,7 @@ class Scorer:
         self._groups += other._groups
         self._photos += other._photos
         self._histograms += other._histograms
+        self._froc += other._froc
 
     def counts(self) -> dict[str, Counts]:
         """By class, what the bootstrap needs of each photo."""
@@ -90,8 +94,9 @@ class Scorer:
         lesion_level = None
         if self._detailed:
             lesion_level = {
-                name: summarise_lesions(self._photos, name, self._min_overlap)
-                for name in lesion_classes(self._classes)
+                name: summarise_lesions(self._photos, name, froc, self._min_overlap)
+                for name, froc in zip(self._classes, self._froc, strict=True)
+                if name in lesion_classes(self._classes)
             }
         pixel_level = summarise(self._photos, self._histograms, self._classes)
         groups = [object() if group is None else group for group in self._groups]

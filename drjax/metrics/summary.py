@@ -11,9 +11,12 @@ from drjax.metrics.confusion import confusion_scores, overlap_scores
 from drjax.metrics.lesions import FROC_THRESHOLDS, LesionCounts, sensitivity_at
 from drjax.metrics.photo import ClassCounts, Histograms, PhotoCounts
 from drjax.metrics.precision_recall import aupr11, average_precision, precision_recall_curve
-from drjax.metrics.undefined import Score, count_defined, mean, ratio, weighted_mean
+from drjax.metrics.undefined import Score, count_defined, mean, mean_scores, ratio, weighted_mean
 
 SCORES = ("ap", "aupr11", "iou", "dice", "precision", "recall", "bf")
+_FALSE_PER_PHOTO = (1, 10)
+# The whole FROC curve would make metrics.json a megabyte, so it keeps every so many points.
+_FROC_STRIDE = 20
 
 
 def summarise(
@@ -26,12 +29,12 @@ def summarise(
     return {
         "photos": len(photos),
         "classes": pooled,
-        "lesion_mean": _means([pooled[name] for name in lesion_classes(classes)]),
+        "lesion_mean": mean_scores([pooled[name] for name in lesion_classes(classes)], SCORES),
         "paper": _paper(photos, classes),
         "precision_recall": dict(
             zip(classes, map(precision_recall_curve, histograms), strict=True)
         ),
-        "per_image_mean": {name: _means(per_photo[name]) for name in classes},
+        "per_image_mean": {name: mean_scores(per_photo[name], SCORES) for name in classes},
         "photo_counts": {
             "classes": {name: _photos_behind(per_photo[name]) for name in classes},
             "paper": {
@@ -46,28 +49,29 @@ def summarise(
 
 
 def summarise_lesions(
-    photos: Sequence[PhotoCounts], name: str, min_overlap: float
+    photos: Sequence[PhotoCounts],
+    name: str,
+    froc: Int64[np.ndarray, "thresholds 3"],
+    min_overlap: float,
 ) -> dict[str, Any]:
-    """One class's lesion-level scores."""
-    graded = _where_graded(photos, name)
-    at_masks, swept = np.zeros(3, np.int64), np.zeros((len(FROC_THRESHOLDS), 3), np.int64)
-    for counts in graded:
-        if counts.lesions is not None and counts.froc is not None:
-            at_masks += counts.lesions
-            swept += counts.froc
-    lesions, found, false = at_masks.tolist()
+    """One class's lesion-level scores. `froc` is the sum of its `froc_counts`."""
+    graded = [counts.lesions for counts in _where_graded(photos, name) if counts.lesions]
+    lesions, found, false = np.array(graded, np.int64).reshape(-1, 3).sum(0).tolist()
+    # The points on both sides of each reading are kept, so that the curve passes through it.
+    past = np.searchsorted(froc[:, 2], np.multiply(_FALSE_PER_PHOTO, len(graded)), side="right")
+    kept = np.r_[: len(froc) : _FROC_STRIDE, past - 1, past, len(froc)]
+    kept = np.unique(kept.clip(0, len(froc) - 1))
     return {
-        "sensitivity_at_1": sensitivity_at(swept, len(graded), 1),
-        "sensitivity_at_10": sensitivity_at(swept, len(graded), 10),
+        **{f"sensitivity_at_{n}": sensitivity_at(froc, len(graded), n) for n in _FALSE_PER_PHOTO},
         "sensitivity": ratio(found, lesions),
         "false_per_photo": ratio(false, len(graded)),
         "lesions": lesions,
         "photos": len(graded),
         "min_overlap": float(min_overlap),
         "froc": {
-            "thresholds": list(FROC_THRESHOLDS),
-            "sensitivity": [ratio(count, lesions) for count in swept[:, 1]],
-            "false_per_photo": [ratio(count, len(graded)) for count in swept[:, 2]],
+            "thresholds": FROC_THRESHOLDS[kept].tolist(),
+            "sensitivity": [ratio(count, lesions) for count in froc[kept, 1]],
+            "false_per_photo": [ratio(count, len(graded)) for count in froc[kept, 2]],
         },
     }
 
@@ -88,10 +92,6 @@ def photo_row(photo: PhotoCounts, classes: Sequence[str]) -> dict[str, Score]:
 
 def _where_graded(photos: Sequence[PhotoCounts], name: str) -> list[ClassCounts]:
     return [photo.classes[name] for photo in photos if name in photo.classes]
-
-
-def _means(scores: Collection[dict[str, Score]]) -> dict[str, Score]:
-    return {key: mean(each[key] for each in scores) for key in SCORES}
 
 
 def _photos_behind(scores: Collection[dict[str, Score]]) -> dict[str, int]:

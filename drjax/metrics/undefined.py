@@ -1,6 +1,6 @@
 """Arithmetic on scores that may be undefined, which is None and never NaN or 0."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 Score = float | None
 
@@ -14,6 +14,18 @@ def mean(scores: Iterable[Score]) -> Score:
     """The mean of the defined scores."""
     defined = [score for score in scores if score is not None]
     return ratio(sum(defined), len(defined))
+
+
+def mean_scores(scores: Collection[Mapping[str, Score]], keys: Iterable[str]) -> dict[str, Score]:
+    """The mean of each pixel score over classes or photos.
+
+    A blank mask where there is truth has no `aupr11`. Leaving it out would reward marking nothing,
+    so the mean then has none either.
+    """
+    means = {key: mean(each[key] for each in scores) for key in keys}
+    if any(each["aupr11"] is None and each["ap"] is not None for each in scores):
+        means["aupr11"] = None
+    return means
 
 
 def weighted_mean(scores: Iterable[Score], weights: Iterable[float]) -> Score:

@@ -48,4 +48,8 @@ def test_default_tolerance_follows_the_diagonal_and_the_frame_is_a_boundary():
 
 def test_worked_scores():
     assert bf_score([[1, 2], [3, 3]]) == pytest.approx(2 / 3)
-    assert bf_score([[0, 0], [0, 3]]) is None
+    assert bf_score([[0, 0], [0, 3]]) == bf_score([[0, 3], [0, 0]]) == 0
+    assert bf_score([[0, 0], [0, 0]]) is None
+    empty, marked = np.zeros((20, 30), bool), blobs((20, 30), 0)
+    assert bf_of_masks(empty, marked) == bf_of_masks(marked, empty) == 0
+    assert bf_of_masks(empty, empty) is None

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import ndimage
+from scipy.special import expit
 
 from drjax.metrics import froc_counts, lesion_counts, sensitivity_at
 from drjax.metrics.components import label_pixels
@@ -28,17 +29,57 @@ def test_regions_match_scipy(shape):
         assert count == expected_count == len(set(zip(labels, expected[mask], strict=True)))
 
 
+def sparse_scores(rng, truth, logits):
+    """Blotches that cover the truth and under a tenth of the rest, so they are no flood."""
+    blotches = ndimage.gaussian_filter(rng.normal(size=truth.shape), 1)
+    return (expit(logits) * (truth | (blotches > np.quantile(blotches, 0.92)))).astype("f")
+
+
+def plain_sweep(scores, truth, thresholds, min_overlap=0):
+    # Many thresholds mark the same pixels.
+    marked = [np.count_nonzero(scores > each) for each in thresholds]
+    _, firsts, which = np.unique(marked, return_index=True, return_inverse=True)
+    counts = [plain_counts(scores > thresholds[first], truth, min_overlap) for first in firsts]
+    return np.array(counts)[which]
+
+
 @pytest.mark.parametrize("min_overlap", [0, 0.5, 1])
-def test_counts_and_sweep_match_a_plain_loop(min_overlap):
-    rng = np.random.default_rng(0)
-    truth = ndimage.binary_dilation(rng.random((60, 70)) < 0.01)
-    scores = (rng.random(truth.shape) * (truth | (rng.random(truth.shape) < 0.08))).astype("f")
-    expected = [plain_counts(scores > each, truth, min_overlap) for each in FROC_THRESHOLDS]
-    counts = [lesion_counts(scores > t, truth, min_overlap=min_overlap) for t in FROC_THRESHOLDS]
-    assert counts == expected
+@pytest.mark.parametrize("plateaus", [False, True])
+def test_counts_and_sweep_match_a_plain_loop(min_overlap, plateaus):
+    rng = np.random.default_rng([plateaus, int(2 * min_overlap)])
+    truth = ndimage.binary_dilation(rng.random((40, 50)) < 0.01)
+    logits = rng.normal(-2, 6, truth.shape)
+    scores = sparse_scores(rng, truth, np.round(logits / 4) * 4 if plateaus else logits)
+    expected = plain_sweep(scores, truth, FROC_THRESHOLDS, min_overlap)
+    for threshold, counts in zip(FROC_THRESHOLDS[::50], expected[::50], strict=True):
+        assert lesion_counts(scores > threshold, truth, min_overlap=min_overlap) == tuple(counts)
     np.testing.assert_array_equal(
         froc_counts(scores, truth, min_overlap=min_overlap), np.maximum.accumulate(expected)
     )
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(0, 3), (10, 1), (-10, 1), (-1, 0.3)])
+def test_no_finer_grid_moves_a_reading_by_a_point(centre, spread):
+    rng = np.random.default_rng(0)
+    truth = np.zeros((60, 80), bool)
+    truth[::4, ::4] = True
+    scores = sparse_scores(rng, truth, centre + spread * (rng.normal(size=truth.shape) + truth))
+    every_level = np.unique(scores)[::-1]
+    found = [np.count_nonzero(scores[truth] > level) for level in every_level]
+    false = []
+    for level in every_level:
+        detections, count = label(scores > level)
+        false.append(count - np.count_nonzero(np.unique(detections[truth])))
+    counts = froc_counts(scores, truth)
+    for budget in (1, 10):
+        exact = np.max(found, where=np.maximum.accumulate(false) <= budget, initial=0) / truth.sum()
+        assert sensitivity_at(counts, 1, budget) == pytest.approx(exact, abs=0.01)
+
+
+def test_a_reading_is_interpolated_from_the_origin_on_and_never_beyond_the_curve():
+    counts = [[10, 4, 8], [10, 6, 8], [10, 8, 40]]
+    readings = [sensitivity_at(counts, 2, budget) for budget in (0, 1, 4, 10, 100)]
+    assert readings == pytest.approx([0, 0.1, 0.6, 0.675, 0.8])
 
 
 def test_sensitivity_is_read_within_the_budget_and_a_flood_earns_nothing():

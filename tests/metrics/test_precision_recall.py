@@ -52,7 +52,7 @@ def test_every_16_bit_level_has_its_own_bin():
     assert (counts.max(), counts.sum()) == (1, 65536)
 
 
-@pytest.mark.parametrize("top", [1, 10, 255, 65535])
+@pytest.mark.parametrize("top", [10, 255, 65535])
 def test_aupr11_is_exact_on_levels_at_and_beside_the_thresholds(top):
     near_tenths = np.round(expit(EVIDENCE - 1) * 10) * top // 10
     levels = np.clip(near_tenths + np.random.default_rng(top).integers(-1, 2, TRUTH.size), 0, top)
@@ -61,6 +61,16 @@ def test_aupr11_is_exact_on_levels_at_and_beside_the_thresholds(top):
         scalings.append(levels.astype(np.float32) * np.float32(1 / top))
     for scores in scalings:
         assert aupr11(histogram(scores)) == pytest.approx(plain_aupr11(levels, TRUTH, top), 1e-12)
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [0 * EVIDENCE, 0 * EVIDENCE + 0.3, expit(EVIDENCE - 20), EVIDENCE > 2, 0.9 * TRUTH],
+    ids=["blank", "constant", "faint", "hard", "hard and dim"],
+)
+def test_aupr11_is_undefined_for_blank_and_hard_masks(scores):
+    assert aupr11(histogram(scores)) is None
+    assert average_precision(histogram(scores)) is not None
 
 
 def test_scores_are_undefined_without_truth():

@@ -89,7 +89,7 @@ def test_the_three_bf_means():
     assert paper["mean_bf"] == pytest.approx(np.nanmean(table, 1).mean())
     weights = np.sum(paper["confusion"], 1)
     assert paper["weighted_bf"] == pytest.approx(np.average(per_class, weights=weights))
-    assert summary["photo_counts"]["paper"]["bf"]["SE"] == 1
+    assert summary["photo_counts"]["paper"]["bf"]["SE"] == 2
 
 
 def test_ties_and_overlaps_follow_the_precedence():
@@ -104,6 +104,28 @@ def test_a_constant_scores_the_prevalence_and_all_background_scores_no_dice():
     assert summary["lesion_mean"]["dice"] == 0
     assert summary["paper"]["global_accuracy"] > 0.85
     assert summary["lesion_level"]["EX"]["sensitivity_at_10"] == 0
+
+
+def test_no_mean_gains_from_leaving_a_class_blank():
+    probabilities, masks, truth = photo(0)
+    full = score((probabilities, masks, truth)).summary()
+    for kept in ([4], [1, 2, 3, 4]):
+        is_kept = np.isin(range(5), kept)[:, None, None]
+        summary = score((probabilities * is_kept, masks & is_kept, truth)).summary()
+        assert summary["classes"]["MA"]["bf"] == 0
+        assert summary["paper"]["mean_bf"] < full["paper"]["mean_bf"] - 0.05
+        assert summary["lesion_mean"]["aupr11"] is None
+        assert summary["intervals"]["lesion_mean"]["aupr11"] is None
+    assert full["lesion_mean"]["aupr11"] > 0.5 and full["intervals"]["lesion_mean"]["aupr11"]
+
+
+def test_the_stored_froc_curve_passes_through_its_readings():
+    probabilities, masks, truth = photo(0, (200, 300))
+    lesions = score((probabilities, masks, np.roll(truth, 3, 1))).summary()["lesion_level"]["MA"]
+    false, found = (lesions["froc"][key] for key in ("false_per_photo", "sensitivity"))
+    assert len(false) < 200
+    for budget in (1, 10):
+        assert lesions[f"sensitivity_at_{budget}"] == pytest.approx(np.interp(budget, false, found))
 
 
 def test_an_absent_class_is_null_and_healthy_photos_still_count():
