@@ -95,6 +95,7 @@ class LossConfig:
     false_positive_weight: NonNegativeFloat = 0.3
     false_negative_weight: NonNegativeFloat = 0.7
     pool: Literal["batch", "image"] = "batch"
+    log_overlap: bool = False
     custom: tuple[Annotated[Callable[..., Any], PlainSerializer(name_of)], ...] = ()
 
 

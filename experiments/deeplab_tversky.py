@@ -9,5 +9,5 @@ from drjax.recipes import load_experiment
 
 def get_config() -> Config:
     config = load_experiment("deeplab")
-    config.loss = LossConfig(cross_entropy=0, tversky=1)
+    config.loss = LossConfig(cross_entropy=0, tversky=1, log_overlap=True)
     return config

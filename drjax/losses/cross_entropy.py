@@ -1,17 +1,12 @@
 """Cross-entropy with class weights."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from drjax.losses.inputs import (
-    Activation,
-    Inputs,
-    divide_or_zero,
-    fold_into_background,
-    is_background,
-    standardise,
-)
+from drjax.losses.inputs import Activation, checked_weights, divide_or_zero, standardise
+
+# Each image's weighted sum of entropies, and its sum of weights.
+EntropySums = tuple[Float[Array, " batch"], Float[Array, " batch"]]
 
 
 def weighted_cross_entropy(
@@ -53,24 +48,28 @@ def weighted_cross_entropy(
         Eigen and Fergus, "Predicting depth, surface normals and semantic labels with a common
         multi-scale convolutional architecture", 2015.
     """
-    inputs = standardise(logits, targets, valid, class_weights, activation)
-    return _categorical(inputs) if activation == "softmax" else _binary(inputs)
+    sums = entropy_sums(
+        logits, targets, valid=valid, class_weights=class_weights, activation=activation
+    )
+    return mean_entropy(sums)
 
 
-def _categorical(inputs: Inputs) -> Float[Array, ""]:
-    log_probabilities, targets = jax.nn.log_softmax(inputs.logits), inputs.targets
-    if inputs.masks_classes:
-        background = is_background(targets.shape[-1])
-        merged = jax.nn.logsumexp(
-            jnp.where(background | ~inputs.valid, log_probabilities, -jnp.inf), -1, keepdims=True
-        )
-        log_probabilities = jnp.where(background, merged, log_probabilities)
-        targets = fold_into_background(targets, inputs.valid)
-    weights = jnp.where(inputs.valid, inputs.class_weights * targets, 0)
-    return divide_or_zero((weights * -log_probabilities).sum(), weights.sum())
+def entropy_sums(
+    logits: Float[ArrayLike, "batch *pixels classes"],
+    targets: Shaped[ArrayLike, "batch ..."],
+    *,
+    valid: Shaped[ArrayLike, "..."] | None = None,
+    class_weights: Float[ArrayLike, " classes"] | None = None,
+    activation: Activation = "softmax",
+) -> EntropySums:
+    """Sums what `weighted_cross_entropy` needs of each image."""
+    inputs = standardise(logits, targets, valid=valid, activation=activation)
+    weights = jnp.where(inputs.valid, checked_weights(class_weights, inputs.logits.shape[-1]), 0)
+    counted = weights * inputs.targets if activation == "softmax" else weights
+    return (weights * inputs.entropies).sum((1, 2)), counted.sum((1, 2))
 
 
-def _binary(inputs: Inputs) -> Float[Array, ""]:
-    entropy = jax.nn.softplus(inputs.logits) - inputs.targets * inputs.logits
-    weights = jnp.where(inputs.valid, inputs.class_weights, 0)
-    return divide_or_zero((weights * entropy).sum(), weights.sum())
+def mean_entropy(sums: EntropySums) -> Float[Array, ""]:
+    """Computes `weighted_cross_entropy` from the sums of a whole batch."""
+    entropies, weights = sums
+    return divide_or_zero(entropies.sum(), weights.sum())

@@ -10,66 +10,98 @@ Activation = Literal["softmax", "sigmoid"]
 
 
 class Inputs(NamedTuple):
-    """A loss's arguments in float32, with the pixels flattened."""
+    """A loss's arguments in one form for both activations: float32, with the pixels flattened.
+
+    Under softmax, a class that `valid` leaves out has been merged into the background.
+    """
 
     logits: Float[Array, "batch pixels classes"]
     targets: Float[Array, "batch pixels classes"]
     valid: Bool[Array, "batch pixels #classes"]
-    class_weights: Float[Array, " classes"]
+    activation: Activation
 
     @property
-    def masks_classes(self) -> bool:
-        """Whether `valid` can leave out single classes, not only whole pixels."""
-        return self.valid.shape[-1] > 1
+    def probabilities(self) -> Float[Array, "batch pixels classes"]:
+        if self.activation == "sigmoid":
+            return jax.nn.sigmoid(self.logits)
+        return _fold_into_background(jax.nn.softmax(self.logits), self.valid)
+
+    @property
+    def entropies(self) -> Float[Array, "batch pixels classes"]:
+        """Each class's part of each pixel's cross-entropy."""
+        if self.activation == "sigmoid":
+            return jax.nn.softplus(self.logits) - self.targets * self.logits
+        logarithms = jax.nn.log_softmax(self.logits)
+        if self.valid.shape[-1] > 1:
+            background = _is_background(self.logits.shape[-1])
+            parts = jnp.where(background | ~self.valid, logarithms, -jnp.inf)
+            merged = jax.nn.logsumexp(parts, -1, keepdims=True)
+            logarithms = jnp.where(background, merged, logarithms)
+        return -self.targets * logarithms
 
 
 def standardise(
     logits: Float[ArrayLike, "batch *pixels classes"],
     targets: Shaped[ArrayLike, "batch ..."],
-    valid: Shaped[ArrayLike, "..."] | None,
-    class_weights: Float[ArrayLike, " classes"] | None,
-    activation: Activation,
+    *,
+    valid: Shaped[ArrayLike, "..."] | None = None,
+    activation: Activation = "softmax",
 ) -> Inputs:
-    """Raises ValueError, naming the argument, for shapes that would broadcast by accident."""
+    """Brings a loss's arguments to one form, so that a loss written on it suits both heads.
+
+    Raises:
+        ValueError: for shapes that would broadcast by accident. It names the argument.
+
+    Example:
+        >>> inputs = standardise(jnp.zeros((1, 2, 4)), jnp.array([[0, 3]]))
+        >>> float(jnp.square(inputs.probabilities - inputs.targets).mean(where=inputs.valid))
+        0.1875
+    """
     if activation not in get_args(Activation):
         raise ValueError(f"activation must be one of {get_args(Activation)}, not {activation!r}.")
     scores = jnp.asarray(logits, jnp.float32)
     if scores.ndim < 2:
         raise ValueError(f"logits must be [batch, *pixels, classes], not {scores.shape}.")
     batch, *_, classes = scores.shape
+    truth = _per_class(jnp.asarray(targets), scores.shape).reshape(batch, -1, classes)
+    mask = _mask(valid, scores.shape)
+    mask = mask.reshape(batch, -1, mask.shape[-1])
+    if activation == "softmax":
+        truth = _fold_into_background(truth, mask)
+    return Inputs(scores.reshape(batch, -1, classes), truth, mask, activation)
+
+
+def checked_weights(
+    class_weights: Float[ArrayLike, " classes"] | None, classes: int
+) -> Float[Array, " classes"]:
+    """Returns one float32 weight for each class, which is 1 if none are given."""
     weights = jnp.asarray([1] * classes if class_weights is None else class_weights, jnp.float32)
     if weights.shape != (classes,):
         raise ValueError(f"class_weights has shape {weights.shape}; there are {classes} classes.")
-    planes = _planes(jnp.asarray(targets), scores.shape)
-    mask = _mask(valid, scores.shape)
-    return Inputs(
-        scores.reshape(batch, -1, classes),
-        planes.reshape(batch, -1, classes),
-        mask.reshape(batch, -1, mask.shape[-1]),
-        weights,
-    )
+    return weights
 
 
-def is_background(classes: int) -> Bool[Array, " classes"]:
-    """True at the softmax class that stands for "none of the graded ones"."""
+def divide_or_zero(total: Float[Array, "*n"], weight: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    """Divides a total that vanishes with its weight, and keeps the gradient finite there."""
+    return total / jnp.where(weight > 0, weight, 1)
+
+
+def _is_background(classes: int) -> Bool[Array, " classes"]:
     return jnp.arange(classes) == 0
 
 
-def fold_into_background(
-    shares: Float[Array, "batch pixels classes"], valid: Bool[Array, "batch pixels classes"]
+def _fold_into_background(
+    shares: Float[Array, "batch pixels classes"], valid: Bool[Array, "batch pixels #classes"]
 ) -> Float[Array, "batch pixels classes"]:
-    """Adds the ungraded classes' share of each pixel to the background's."""
-    background = is_background(shares.shape[-1])
+    """Adds the unannotated classes' share of each pixel to the background's."""
+    if valid.shape[-1] == 1:
+        return shares
+    background = _is_background(shares.shape[-1])
     merged = jnp.where(background | ~valid, shares, 0).sum(-1, keepdims=True)
     return jnp.where(background, merged, shares)
 
 
-def divide_or_zero(total: Float[Array, "*n"], weight: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    """For a total that vanishes with its weight; the gradient stays finite there too."""
-    return total / jnp.where(weight > 0, weight, 1)
-
-
-def _planes(
+def _per_class(
     targets: Shaped[Array, "batch ..."], shape: tuple[int, ...]
 ) -> Float[Array, "batch *pixels classes"]:
     if targets.shape == shape:
@@ -77,7 +109,7 @@ def _planes(
     if targets.shape == shape[:-1] and not jnp.issubdtype(targets.dtype, jnp.floating):
         return jax.nn.one_hot(targets, shape[-1], dtype=jnp.float32)
     raise ValueError(
-        f"targets must be integer labels {shape[:-1]} or planes {shape}, "
+        f"targets must be integer labels {shape[:-1]} or masks {shape}, "
         f"not {targets.dtype} {targets.shape}."
     )
 

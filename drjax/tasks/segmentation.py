@@ -113,10 +113,14 @@ def _loss_terms(
         false_positive_weight=config.false_positive_weight,
         false_negative_weight=config.false_negative_weight,
         pool=config.pool,
+        log=config.log_overlap,
     )
     terms: dict[str, tuple[float, Callable[..., Array]]] = {
         "cross_entropy": (config.cross_entropy, cross_entropy),
-        "soft_iou": (config.soft_iou, functools.partial(losses.soft_iou, pool=config.pool)),
+        "soft_iou": (
+            config.soft_iou,
+            functools.partial(losses.soft_iou, pool=config.pool, log=config.log_overlap),
+        ),
         "tversky": (config.tversky, tversky),
     }
     for index, function in enumerate(config.custom):
