@@ -2,12 +2,25 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from drjax.models.backbones.resnet import ResNet
-from drjax.models.layers import Conv, ConvNormRelu, JoinedConvNormRelu, class_scores
+from drjax.models.layers import BEFORE_NORM, Conv, ConvNormRelu, JoinedConvNormRelu, class_scores
 from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps
 from drjax.ops.resize import upsample
+
+
+def _centre_tap(
+    key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32
+) -> Float[Array, "3 3 inputs outputs"]:
+    """Draws a kernel whose outer taps are zero.
+
+    On a training crop, a widely dilated tap mostly meets padding and stays as it started. A random
+    one would then add noise on whole photos.
+    """
+    return jnp.zeros(shape, dtype).at[1, 1].set(BEFORE_NORM(key, shape[2:], dtype))
 
 
 class ASPP(nn.Module):
@@ -21,7 +34,8 @@ class ASPP(nn.Module):
     def __call__(self, x: Maps, train: bool = False) -> Maps:
         branches = [ConvNormRelu(self.features, 1, name="pointwise")(x, train)]
         for rate in self.rates:
-            branches.append(ConvNormRelu(self.features, 3, rate, name=f"rate{rate}")(x, train))
+            dilated = ConvNormRelu(self.features, 3, rate, _centre_tap, name=f"rate{rate}")
+            branches.append(dilated(x, train))
         if self.image_pooling:
             # No batch norm: a batch of one frame would leave it a single value a channel.
             pooled = nn.relu(Conv(self.features, 1, name="pooled")(x.mean((1, 2), keepdims=True)))

@@ -13,6 +13,9 @@ from drjax.ops.layout import Maps
 
 # Normal, not truncated normal, whose sampling takes seconds for a layer of FCN's size.
 HE_NORMAL = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
+# Batch norm undoes a kernel's scale, so SGD turns the kernel at the learning rate over its squared
+# norm. At He's scale, a decoder hardly moves at the paper's rate. This has a 16th of that variance.
+BEFORE_NORM = nn.initializers.variance_scaling(2.0 / 16, "fan_in", "normal")
 
 
 class Conv(nn.Module):
@@ -44,7 +47,7 @@ class JoinedConv(nn.Module):
     @nn.compact
     def __call__(self, x: Maps, skip: Maps) -> Maps:
         shape = (3, 3, x.shape[-1] + skip.shape[-1], self.features)
-        return conv_joined(x, skip, self.param("kernel", HE_NORMAL, shape))
+        return conv_joined(x, skip, self.param("kernel", BEFORE_NORM, shape))
 
 
 class ConvTranspose(nn.Module):
@@ -55,14 +58,13 @@ class ConvTranspose(nn.Module):
 
     features: int
     kernel_size: int
+    # An output pixel meets a quarter of the taps, so He's variance is four times the usual.
+    kernel_init: Initializer = nn.initializers.variance_scaling(8.0, "fan_in", "normal")
 
     @nn.compact
     def __call__(self, x: Maps, then: PerPixel = lambda y: y) -> Maps:
         shape = (self.kernel_size, self.kernel_size, x.shape[-1], self.features)
-        # An output pixel meets a quarter of the taps, so He's variance is four times the usual.
-        kernel = self.param(
-            "kernel", nn.initializers.variance_scaling(8.0, "fan_in", "normal"), shape
-        )
+        kernel = self.param("kernel", self.kernel_init, shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         return conv_transpose(x, kernel, lambda y: then(y + bias.astype(x.dtype)))
 
@@ -75,12 +77,14 @@ class BatchNorm(nn.Module):
 
     momentum: float = 0.9
     epsilon: float = 1e-5
+    initial_scale: float = 1.0
+    initial_bias: float = 0.0
 
     @nn.compact
     def __call__(self, x: Maps, train: bool) -> Maps:
         shape = x.shape[-1:]
-        scale = self.param("scale", nn.initializers.ones, shape)
-        bias = self.param("bias", nn.initializers.zeros, shape)
+        scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape)
+        bias = self.param("bias", nn.initializers.constant(self.initial_bias), shape)
         stored_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         stored_variance = self.variable("batch_stats", "var", jnp.ones, shape)
         batches = self.variable("batch_stats", "batches", jnp.zeros, ())
@@ -105,6 +109,9 @@ class ConvNormRelu(nn.Module):
     features: int
     kernel_size: int = 3
     dilation: int = 1
+    kernel_init: Initializer = BEFORE_NORM
+    initial_scale: float = 1.0
+    initial_bias: float = 0.0
 
     @nn.compact
     def __call__(self, x: Maps, train: bool) -> Maps:
@@ -112,10 +119,18 @@ class ConvNormRelu(nn.Module):
 
     @nn.nowrap
     def _layers(self, x: Maps, train: bool) -> Maps:
-        x = Conv(
-            self.features, self.kernel_size, dilation=self.dilation, use_bias=False, name="conv"
-        )(x)
-        return nn.relu(BatchNorm(name="norm")(x, train))
+        conv = Conv(
+            self.features,
+            self.kernel_size,
+            dilation=self.dilation,
+            use_bias=False,
+            kernel_init=self.kernel_init,
+            name="conv",
+        )
+        norm = BatchNorm(
+            initial_scale=self.initial_scale, initial_bias=self.initial_bias, name="norm"
+        )
+        return nn.relu(norm(conv(x), train))
 
 
 class JoinedConvNormRelu(nn.Module):
@@ -132,5 +147,10 @@ class JoinedConvNormRelu(nn.Module):
 
 
 def class_scores(num_classes: int, kernel_size: int = 1) -> Conv:
-    """The layer that ends a network. It starts small, so every class starts as likely."""
-    return Conv(num_classes, kernel_size, kernel_init=nn.initializers.normal(0.01), name="scores")
+    """Returns the layer that ends a network.
+
+    Its first logits are small, so that every class starts about as likely. Its weights are not near
+    zero, since they scale the gradient of every other layer.
+    """
+    initializer = nn.initializers.variance_scaling(0.25, "fan_in", "normal")
+    return Conv(num_classes, kernel_size, kernel_init=initializer, name="scores")

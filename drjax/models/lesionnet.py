@@ -3,7 +3,7 @@
 import flax.linen as nn
 
 from drjax.models.backbones.resnet import ResNet
-from drjax.models.layers import Conv, ConvNormRelu
+from drjax.models.layers import HE_NORMAL, Conv, ConvNormRelu
 from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps, depth_to_space, pad_all_round
 from drjax.ops.resize import average_pool, upsample
@@ -51,7 +51,7 @@ class LesionNet(Segmenter):
             if x is not None:
                 x = x if x.shape[-1] == width else Conv(width, 1, name="narrow")(x)
                 y += upsample(x, 2)
-            x = ConvNormRelu(width, name=f"decode_{level}")(y, train)
+            x = ConvNormRelu(width, kernel_init=HE_NORMAL, name=f"decode_{level}")(y, train)
         assert x is not None
         small = nn.initializers.normal(0.01)
         scores = Conv(self.num_classes, 1, kernel_init=small, bias_init=_RARE, name="scores")(x)
@@ -66,7 +66,7 @@ class LesionNet(Segmenter):
             coarse = pad_all_round(average_pool(images, _CONTEXT_SCALE), _BLANK_MARGIN)
         backbone = ResNet(self.depth, last_stage=2, name="context_backbone")
         x = backbone(coarse.astype(images.dtype), train)["layer2"]
-        x = ConvNormRelu(self.features, name="context")(x, train)
+        x = ConvNormRelu(self.features, kernel_init=HE_NORMAL, name="context")(x, train)
         rows, columns = (side // self.stride for side in images.shape[1:3])
         top, left = (x.shape[1] - rows) // 2, (x.shape[2] - columns) // 2
         return x[:, top : top + rows, left : left + columns]

@@ -1,5 +1,7 @@
 """SegNet (Badrinarayanan, Kendall and Cipolla 2017)."""
 
+from typing import Any
+
 import flax.linen as nn
 
 from drjax.models.backbones.vgg import staged_encoder
@@ -7,6 +9,10 @@ from drjax.models.layers import ConvNormRelu, class_scores
 from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps
 from drjax.ops.pooling import max_positions, max_unpool
+
+# Fine detail reaches the decoder only as the positions that values are unpooled to. Values that
+# start near 1 show those positions clearly, where half of the usual ones are 0 and the rest noise.
+_BEFORE_UNPOOLING: dict[str, Any] = {"initial_scale": 0.5, "initial_bias": 1.0}
 
 
 class SegNet(Segmenter):
@@ -34,5 +40,7 @@ class SegNet(Segmenter):
             widths = [backbone.widths[stage - 1]] * (backbone.depths[stage - 1] - 1)
             widths += [backbone.widths[stage - 2]] if stage > 1 else []
             for layer, width in enumerate(widths, 1):
-                x = ConvNormRelu(width, name=f"decode{stage}_{layer}")(x, train)
+                is_unpooled_next = stage > 1 and layer == len(widths)
+                start = _BEFORE_UNPOOLING if is_unpooled_next else {}
+                x = ConvNormRelu(width, **start, name=f"decode{stage}_{layer}")(x, train)
         return class_scores(self.num_classes, kernel_size=3)(x)
