@@ -95,7 +95,8 @@ def drjax_inference(case: Case, precision: str = "auto") -> Work:
 
 
 def drjax_training(case: Case) -> Work:
-    objective = build_task(case.config.model, CLASSES).objective(case.config, case.pixel_counts)
+    weights = losses.class_weights(case.pixel_counts)
+    objective = build_task(case.config.model, CLASSES).objective(case.config, weights)
     optimizer = build_optimizer(case.config.optimizer, 1000)
     variables = jax.tree.map(jax.numpy.array, case.variables)
     stepper = Stepper(objective, optimizer, Mesh(jax.local_devices()[:1], ("batch",)))

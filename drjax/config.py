@@ -90,6 +90,7 @@ class ModelConfig:
 class LossConfig:
     cross_entropy: NonNegativeFloat = 1.0
     class_weights: Literal["median", "inverse"] | None = "median"
+    correct_oversampling: bool = False
     soft_iou: NonNegativeFloat = 0.0
     tversky: NonNegativeFloat = 0.0
     false_positive_weight: NonNegativeFloat = 0.3

@@ -19,7 +19,7 @@ def test_every_experiment_gives_a_scalar_loss(name):
     size = np.add((64, 96), 2 * config.data.margin)
     batch = {"images": np.zeros((1, *size, 3), np.uint8), "graded": np.ones((1, 5), bool)}
     batch |= task.targets([np.zeros((5, *size), bool)])
-    objective = task.objective(config, np.ones((1, 6)))
+    objective = task.objective(config, np.ones(6))
     terms, _ = jax.eval_shape(objective, jax.eval_shape(task.initialise, key), batch, key)
     assert {term.shape for term in terms.values()} == {()}
     assert config.crf.enabled == (name.startswith("deeplab") and name != "deeplab_quick")

@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from drjax.config import DataConfig
 from drjax.data.builders import Record
 from drjax.data.dataset import Dataset
 from drjax.data.frame_store import FrameStore
-from drjax.data.images import Coverage, Planes, Rgb
+from drjax.data.images import HALF_COVERED, Coverage, Planes, Rgb
 from drjax.data.retina import FLAT_COLOUR
 from drjax.errors import DrjaxError
 from drjax.parallel import in_threads
 
 _POSITIONS_KEPT = 4096
+_ESTIMATE_DRAWS = 2000
 
 # Rows of (frame, row, column), where a model saw lesions on lesion-free frames.
 Mistakes = Int[np.ndarray, "places 3"]
@@ -64,6 +65,17 @@ class Sampler:
         """Each frame's pixels of background and of each class."""
         rows = [[np.prod(r.size) - sum(r.pixels), *r.pixels] for r in self.records]
         return np.array(rows, np.int64)
+
+    def oversampling(self) -> Float[np.ndarray, " 1+classes"]:
+        """Estimates how many times commoner each label is in the examples than in the frames."""
+        rng = np.random.default_rng(0)
+        drawn = np.ones(1 + len(self.records[0].pixels))
+        for index in rng.choice(self.epoch, _ESTIMATE_DRAWS):
+            masks = self.draw(int(index), rng).masks
+            marked = masks if masks.dtype == bool else masks >= HALF_COVERED
+            drawn += [np.count_nonzero(~marked.any(0)), *map(np.count_nonzero, marked)]
+        in_frames = self.pixel_counts().sum(0) + 1
+        return np.where(in_frames > 1, drawn / drawn.sum() * in_frames.sum() / in_frames, 1)
 
     def draw(
         self, index: int, rng: np.random.Generator, mistakes: Mistakes | None = None

@@ -66,8 +66,8 @@ class Task(abc.ABC):
         """A batch's truth, made on the host from its examples' masks."""
 
     @abc.abstractmethod
-    def objective(self, config: Config, pixel_counts: np.ndarray) -> Objective:
-        """The recipe's augmentation and loss. `pixel_counts` is the sampler's."""
+    def objective(self, config: Config, class_weights: np.ndarray) -> Objective:
+        """The recipe's augmentation and loss. `class_weights` include the background's."""
 
     @abc.abstractmethod
     def rank(self, metrics: dict[str, Any]) -> float | None:

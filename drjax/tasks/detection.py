@@ -61,7 +61,7 @@ class Detection(Task):
             "labels": np.pad(batch["labels"], ((0, 0), (0, more))),
         }
 
-    def objective(self, config: Config, pixel_counts: np.ndarray) -> Objective:
+    def objective(self, config: Config, class_weights: np.ndarray) -> Objective:
         if config.loss != LossConfig():
             raise DrjaxError("The detector has its own four losses. Leave config.loss as it is.")
 

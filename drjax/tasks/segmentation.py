@@ -33,8 +33,8 @@ class Segmentation(Task):
     def targets(self, planes: Sequence[Planes]) -> Batch:
         return {"planes": np.stack(planes)}
 
-    def objective(self, config: Config, pixel_counts: np.ndarray) -> Objective:
-        terms = _loss_terms(config.loss, pixel_counts, self.head)
+    def objective(self, config: Config, class_weights: np.ndarray) -> Objective:
+        terms = _loss_terms(config.loss, class_weights, self.head)
 
         margin, scale = config.data.margin, self._context_scale(config.data)
 
@@ -101,10 +101,9 @@ class Segmentation(Task):
 
 
 def _loss_terms(
-    config: LossConfig, pixel_counts: np.ndarray, head: str
+    config: LossConfig, weights: np.ndarray, head: str
 ) -> dict[str, tuple[float, Callable[..., Array]]]:
     """The weight and function of each term in use."""
-    weights = losses.class_weights(pixel_counts, config.class_weights or "none")
     cross_entropy = functools.partial(
         losses.weighted_cross_entropy, class_weights=weights if head == "softmax" else weights[1:]
     )

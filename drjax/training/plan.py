@@ -27,6 +27,7 @@ from drjax.data.splits import select
 from drjax.errors import check_options
 from drjax.evaluation.seen import trained_on
 from drjax.inference.bundle import Card, Preprocessing, Provenance
+from drjax.losses import class_weights
 from drjax.models.pretrained import Variables, load_pretrained
 from drjax.models.stages import rematerialised
 from drjax.tasks import build_task, scoring_task
@@ -157,7 +158,11 @@ class Plan:
             yield start, range(max(start, first), min(start + length, self.steps))
 
     def objective(self) -> Objective:
-        plain = self.task.objective(self.config, self.sampler.pixel_counts())
+        loss = self.config.loss
+        weights = class_weights(self.sampler.pixel_counts(), loss.class_weights or "none")
+        if loss.correct_oversampling and self.config.data.crop:
+            weights /= self.sampler.oversampling()
+        plain = self.task.objective(self.config, weights)
 
         def objective(variables: Variables, batch: Batch, key: jax.Array) -> tuple[LossTerms, Any]:
             with rematerialised(self.config.train.rematerialise):

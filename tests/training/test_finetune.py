@@ -60,7 +60,7 @@ def test_the_detectors_scores_carry_over_for_each_anchor(tmp_path):
     np.testing.assert_array_equal(new.reshape(-1, 3)[:, [0, 2]], old.reshape(-1, 5)[:, [2, 0]])
     np.testing.assert_array_equal(new[1::3], fresh[1::3])
     config, _ = resolve(load_experiment("finetune"), card(model))
-    build_task(config.model, NEW).objective(config, np.ones((1, 4)))
+    build_task(config.model, NEW).objective(config, np.ones(4))
 
 
 @pytest.fixture(scope="module")

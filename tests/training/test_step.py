@@ -60,7 +60,7 @@ def test_the_accelerators_step_keeps_under_3_gb_of_a_frame_and_never_calls_the_h
     config = Config(model=ModelConfig(network))
     task, key = build_task(config.model, CLASSES, "bfloat16"), jax.random.key(0)
     objective, variables = (
-        task.objective(config, np.ones((1, 6))),
+        task.objective(config, np.ones(6)),
         jax.eval_shape(task.initialise, key),
     )
     with plain_operations(), rematerialised():
