@@ -11,9 +11,9 @@ from pydensecrf.densecrf import DenseCRF2D
 from pydensecrf.utils import unary_from_softmax
 
 from benchmarks.timing import race
-from drjax.data.framing import resize_photo
 from drjax.data.images import Rgb
 from drjax.data.sources import open_dataset
+from drjax.data.views import resize_photo
 from drjax.inference.predictor import Predictor
 from drjax.ops.crf import CrfSettings, dense_crf
 from drjax.ops.resize import resize
@@ -60,8 +60,8 @@ def compare(probabilities: Probabilities, image: Rgb) -> dict[str, str]:
 
 def rows(options: Namespace) -> Iterator[dict[str, Any]]:
     predictor, dataset = Predictor.open(), open_dataset(options.data)
-    for record in dataset.records[:2]:
-        photo = dataset.read(record).image
+    for record in dataset.samples[:2]:
+        photo = record.read_image()
         planes = np.asarray(resize(jnp.asarray(predictor(photo).probabilities), _SIZE))
         shares = np.dstack([np.prod(1 - planes, axis=0), *planes])
         probabilities = shares / shares.sum(-1, keepdims=True)

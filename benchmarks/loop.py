@@ -48,7 +48,6 @@ def _seconds_a_step(recipe: str, steps: int, data: str) -> tuple[float, float]:
     def in_turns(loop: Loop, state: State, batches: Iterator[Batch], until: int) -> State:
         first = next(batches)
         batch, batches = jax.device_put(first), itertools.chain([first], batches)
-        calls = steps * loop.stepper.micro_batches
         for turn in range(1, _TURNS + 1):
             start = time.perf_counter()
             state = run(loop, state, batches, turn * steps)
@@ -57,8 +56,8 @@ def _seconds_a_step(recipe: str, steps: int, data: str) -> tuple[float, float]:
             looped.append(
                 trained - start - saving[-1] * (1 - steps / config.train.checkpoint_every)
             )
-            for call in range(calls if turn > 1 else 0):
-                state, _ = jax.block_until_ready(loop.stepper.advance(state, batch, call))
+            for _ in range(steps if turn > 1 else 0):
+                state, _ = jax.block_until_ready(loop.step(state, batch))
             bare.append(time.perf_counter() - trained)
         return state
 

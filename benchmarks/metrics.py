@@ -12,8 +12,8 @@ from sklearn.metrics import average_precision_score, confusion_matrix
 from benchmarks.timing import race
 from drjax.classes import CLASSES
 from drjax.data import synthetic
-from drjax.data.images import Planes
-from drjax.inference.prediction import Probabilities
+from drjax.data.images import Masks
+from drjax.inference.postprocessing import Probabilities
 from drjax.metrics import Scorer
 
 _SIZES = ((584, 565), (2848, 4288))
@@ -24,7 +24,7 @@ def rows(options: Namespace) -> Iterator[dict[str, Any]]:
         yield {"Photo": f"{size[1]}x{size[0]}", **_compare(*_noisy_prediction(size))}
 
 
-def _compare(probabilities: Probabilities, truth: Planes) -> dict[str, str]:
+def _compare(probabilities: Probabilities, truth: Masks) -> dict[str, str]:
     masks, results = probabilities > 0.5, {}
 
     def ours() -> None:
@@ -50,7 +50,7 @@ def _compare(probabilities: Probabilities, truth: Planes) -> dict[str, str]:
     }
 
 
-def _noisy_prediction(size: tuple[int, int]) -> tuple[Probabilities, Planes]:
+def _noisy_prediction(size: tuple[int, int]) -> tuple[Probabilities, Masks]:
     drawn = synthetic.draw(2)[1].astype(np.float32)
     noisy = 9 * drawn - 7 + 2 * np.random.default_rng(0).standard_normal(drawn.shape, np.float32)
     logits, shares = (np.stack([cv2.resize(p, size[::-1]) for p in x]) for x in (noisy, drawn))

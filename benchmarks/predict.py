@@ -55,8 +55,8 @@ def _write_inputs(options: Namespace, photos: Path, logits: Path) -> None:
     dataset, model = open_dataset(options.data), drjax.load()
     photos.mkdir()
     logits.mkdir()
-    for index, record in zip(range(options.photos), itertools.cycle(dataset.records)):
-        image = dataset.read(record).image
+    for index, record in zip(range(options.photos), itertools.cycle(dataset.samples)):
+        image = record.read_image()
         Image.fromarray(image).save(photos / f"{index}.jpg", quality=90)
         masks = model(image).prediction.masks.view(np.uint8) * np.uint8(255)
         shares = np.stack([cv2.resize(mask, unet_peer.SIZE) for mask in masks]) / np.float32(255)

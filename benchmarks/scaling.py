@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from benchmarks.commands import run_module
+from drjax._io.threads import in_threads
 from drjax.data.sources import open_dataset
-from drjax.parallel import in_threads
 
 _COMMANDS = (
     "prepare --data=set --out=checked",
@@ -42,16 +42,16 @@ def rows(options: Namespace) -> Iterator[dict[str, Any]]:
 def write_set(root: Path, count: int, data: str) -> None:
     """The training photos and their masks, flipped to make more of them."""
     dataset = open_dataset(data)
-    records = [record for record in dataset.records if record.split == "train"]
+    records = [record for record in dataset.samples if record.split == "train"]
     for folder in ("images", "masks"):
         (root / folder).mkdir(parents=True)
 
     def write(number: int) -> None:
         turn, index = divmod(number, len(records))
-        frame = dataset.read(records[index])
-        photo = cv2.cvtColor(frame.image, cv2.COLOR_RGB2BGR)
+        image, truth = records[index].read()
+        photo = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
         cv2.imwrite(f"{root}/images/{number}.jpg", _flipped(photo, turn))
-        for name, mask in zip(dataset.classes, frame.planes(), strict=True):
+        for name, mask in zip(dataset.classes, truth, strict=True):
             if mask.any():
                 levels = _flipped(mask.view(np.uint8) * 255, turn)
                 cv2.imwrite(f"{root}/masks/{number}_{name}.png", levels)

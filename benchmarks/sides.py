@@ -7,15 +7,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from drjax import losses
 from drjax.classes import CLASSES
-from drjax.config import Config, ModelConfig, OptimizerConfig
+from drjax.config import Config, ModelConfig, OptimizerConfig, TrainConfig
 from drjax.data.augment import normalise
 from drjax.tasks import build_task
+from drjax.training import init_state
+from drjax.training.devices import ShardedStep
 from drjax.training.optimizer import build_optimizer
-from drjax.training.step import State, Stepper
 
 Work = Callable[[], Any]
 
@@ -52,7 +52,7 @@ class Case:
     @functools.cached_property
     def truth(self) -> dict[str, np.ndarray]:
         if not self.detects:
-            return {"planes": self.labels[:, None] == np.arange(len(CLASSES))[:, None, None] + 1}
+            return {"masks": self.labels[:, None] == np.arange(len(CLASSES))[:, None, None] + 1}
         rng, count = np.random.default_rng(3), (self.shape[0], _BOXES_PER_IMAGE)
         corners = rng.uniform(0, np.subtract(self.shape[:0:-1], 30), (*count, 2))
         boxes = np.concatenate([corners, corners + rng.uniform(3, 30, corners.shape)], -1)
@@ -95,18 +95,17 @@ def drjax_inference(case: Case, precision: str = "auto") -> Work:
 
 
 def drjax_training(case: Case) -> Work:
-    weights = losses.class_weights(case.pixel_counts)
-    objective = build_task(case.config.model, CLASSES).objective(case.config, weights)
-    optimizer = build_optimizer(case.config.optimizer, 1000)
-    variables = jax.tree.map(jax.numpy.array, case.variables)
-    stepper = Stepper(objective, optimizer, Mesh(jax.local_devices()[:1], ("batch",)))
-    state = stepper.start(State(variables, optimizer.init(variables["params"])))
-    graded = np.ones((case.shape[0], len(CLASSES)), bool)
-    batch = jax.device_put({"images": case.images, "graded": graded, **case.truth})
+    config = dataclasses.replace(case.config, train=TrainConfig(batch_size=case.shape[0]))
+    task, optimizer = build_task(config.model, CLASSES), build_optimizer(config.optimizer, 1000)
+    loss = task.recipe_loss(config.loss, losses.class_weights(case.pixel_counts))
+    advance = ShardedStep(config, task, optimizer, loss, micro_batch=case.shape[0])
+    state = advance.place(init_state(case.variables, optimizer))
+    annotated = np.ones((case.shape[0], len(CLASSES)), bool)
+    batch = jax.device_put({"image": case.images, "annotated": annotated, **case.truth})
 
     def step() -> dict[str, Any]:
         nonlocal state
-        state, terms = jax.block_until_ready(stepper.advance(state, batch, 0))
+        state, terms = jax.block_until_ready(advance(state, batch))
         return terms
 
     return step

@@ -17,7 +17,7 @@ import torch
 
 from drjax.classes import CLASSES
 from drjax.inference.model import Result
-from drjax.inference.prediction import Lesion, Prediction
+from drjax.inference.postprocessing import Lesion, Prediction
 from drjax.prediction import outputs, rows
 from drjax.reports.browser import write_report
 from drjax.reports.tables import write_csv

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from drjax.inference.locating import Models
     from drjax.inference.model import Model
+    from drjax.inference.resolving import Models
 
 __version__ = "0.4.0"
 

@@ -28,7 +28,7 @@ _PRECEDENCE = ("MA", "SE", "EX", "HE", "OD")
 
 @functools.cache
 def kind(name: str) -> str:
-    """The same for all spellings of one class. For IDRiD's classes it is IDRiD's name."""
+    """Returns a key that all spellings of a class share. For IDRiD's classes it is their name."""
     plain = re.sub(r"[ _-]", "", name.casefold())
     return next((k for k, spelt in _SPELLINGS.items() if re.fullmatch(spelt, plain)), plain)
 
@@ -37,29 +37,34 @@ def is_disc(name: str) -> bool:
     return kind(name) == OPTIC_DISC
 
 
+def default_classes(count: int) -> tuple[str, ...]:
+    """Names classes that came without names: five are IDRiD's, and others are numbered from 1."""
+    return CLASSES if count == len(CLASSES) else tuple(f"class {n}" for n in range(1, count + 1))
+
+
 def long_name(name: str) -> str:
     return _LONG_NAMES.get(name, name)
 
 
 def merged(names: Iterable[str]) -> tuple[str, ...]:
-    """One name of each kind: IDRiD's classes in their order, then the others by name."""
+    """Keeps one name of each kind: IDRiD's classes in their order, then the others by name."""
     spelt = {kind(name): name for name in sorted(names, reverse=True)}
     order = [k for k in CLASSES if k in spelt] + sorted(spelt.keys() - CLASSES)
     return tuple(k if spelt[k].upper() == k in CLASSES else spelt[k] for k in order)
 
 
 def positions(wanted: Sequence[str], classes: Sequence[str]) -> list[int | None]:
-    """Where each wanted class is among `classes`, in any spelling."""
+    """Finds where each wanted class is among `classes`, in any spelling."""
     known = {kind(name): index for index, name in enumerate(classes)}
     return [known.get(kind(name)) for name in wanted]
 
 
 def lesion_classes(classes: Sequence[str]) -> tuple[str, ...]:
-    """The classes that lesion means cover: all but the optic disc."""
+    """Returns the classes that lesion means cover: all but the optic disc."""
     return tuple(name for name in classes if not is_disc(name))
 
 
 def precedence(classes: Sequence[str]) -> tuple[int, ...]:
-    """Indices into `classes`, starting with the one that wins where planes overlap."""
+    """Returns indices into `classes`, starting with the one that wins where masks overlap."""
     ranked = [index for index in positions(_PRECEDENCE, classes) if index is not None]
     return (*ranked, *(index for index in range(len(classes)) if index not in ranked))

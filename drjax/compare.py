@@ -11,7 +11,7 @@ from pathlib import Path
 
 from absl import flags
 
-from drjax.command import Arguments, announce, model_config, run_command
+from drjax._io.command import Arguments, announce, model_config, run_command
 from drjax.errors import DrjaxError
 
 _FLAGS = flags.FlagValues()

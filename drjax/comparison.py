@@ -9,7 +9,7 @@ import numpy as np
 
 from drjax.classes import kind, lesion_classes, positions
 from drjax.errors import DrjaxError
-from drjax.metrics.bootstrap import LESION_MEAN, SCORES, Counts, draw_scores, middle
+from drjax.metrics.bootstrap import LESION_MEAN, SCORES, PhotoRows, draw_scores, middle
 from drjax.metrics.undefined import mean_scores
 from drjax.reports.comparison import Comparison, write_comparison
 from drjax.reports.scores import PAPER_SCORES, cautions_of
@@ -78,7 +78,7 @@ def _names(folders: Sequence[Path]) -> list[str]:
 
 def _paired_counts(
     first: Evaluation, other: Evaluation, spelt: dict[str, str], both: str
-) -> dict[str, Counts]:
+) -> dict[str, PhotoRows]:
     """The other's counts, with photos in the first's order and classes under its names."""
     if sorted(first.digests) != sorted(other.digests):
         odd = set(first.digests) ^ set(other.digests)

@@ -5,12 +5,13 @@ docs/config.md describes every field.
 """
 
 from collections.abc import Callable
-from dataclasses import field
-from typing import Annotated, Any, Literal
+from dataclasses import field, is_dataclass
+from typing import Annotated, Any, Literal, Protocol, runtime_checkable
 
 from pydantic import (
     ConfigDict,
     Field,
+    InstanceOf,
     NonNegativeFloat,
     NonNegativeInt,
     PlainSerializer,
@@ -28,8 +29,22 @@ FramingName = Literal["full", "resized", "patches", "retina"]
 
 
 def name_of(code: Any) -> str:
-    """Stored files hold only the name of a user's function or class, never its code."""
+    """Returns the name of a user's function or class. Stored files hold that, and never code."""
+    code = getattr(code, "func", code)  # Of a `functools.partial`.
     return code if isinstance(code, str) else getattr(code, "__name__", type(code).__name__)
+
+
+def _stored(value: Any) -> Any:
+    """Returns a section of a config as it is, and the name of anything else."""
+    return value if is_dataclass(value) else name_of(value)
+
+
+@runtime_checkable
+class Optimizer(Protocol):
+    """An `optax.GradientTransformation`."""
+
+    init: Callable[..., Any]
+    update: Callable[..., Any]
 
 
 @dataclass(config=CHECKED)
@@ -87,6 +102,14 @@ class ModelConfig:
 
 
 @dataclass(config=CHECKED)
+class WeightedLoss:
+    """A term of `LossConfig.custom` whose weight is not 1."""
+
+    loss: Annotated[Callable[..., Any], PlainSerializer(name_of)]
+    weight: NonNegativeFloat = 1.0
+
+
+@dataclass(config=CHECKED)
 class LossConfig:
     cross_entropy: NonNegativeFloat = 1.0
     class_weights: Literal["median", "inverse"] | None = "median"
@@ -97,7 +120,7 @@ class LossConfig:
     false_negative_weight: NonNegativeFloat = 0.7
     pool: Literal["batch", "image"] = "batch"
     log_overlap: bool = False
-    custom: tuple[Annotated[Callable[..., Any], PlainSerializer(name_of)], ...] = ()
+    custom: tuple[Annotated[WeightedLoss | Callable[..., Any], PlainSerializer(_stored)], ...] = ()
 
 
 @dataclass(config=CHECKED)
@@ -107,7 +130,7 @@ class OptimizerConfig:
     backbone_rate: NonNegativeFloat = 1.0
     momentum: Share = 0.9
     options: dict[str, Any] = field(default_factory=dict)
-    schedule: str = "constant_schedule"
+    schedule: Annotated[str | Callable[..., Any], PlainSerializer(name_of)] = "constant_schedule"
     schedule_options: dict[str, Any] = field(default_factory=dict)
     l2: NonNegativeFloat = 1e-4
     clip_norm: PositiveFloat | None = None
@@ -150,7 +173,9 @@ class Config:
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossConfig = field(default_factory=LossConfig)
-    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    optimizer: Annotated[OptimizerConfig | InstanceOf[Optimizer], PlainSerializer(_stored)] = field(
+        default_factory=OptimizerConfig
+    )
     train: TrainConfig = field(default_factory=TrainConfig)
     crf: CrfConfig = field(default_factory=CrfConfig)
     decision: DecisionConfig = field(default_factory=DecisionConfig)

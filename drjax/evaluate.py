@@ -13,7 +13,7 @@ from pathlib import Path
 
 from absl import flags
 
-from drjax.command import (
+from drjax._io.command import (
     DATA_HELP,
     MODEL_HELP,
     Arguments,

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from drjax.command import Arguments, announce, model_config, run_command, set_up_process
+from drjax._io.command import Arguments, announce, model_config, run_command, set_up_process
 from drjax.errors import DrjaxError
 
 _FLAGS = flags.FlagValues()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from absl import flags
 
-from drjax.command import (
+from drjax._io.command import (
     MODEL_HELP,
     Arguments,
     announce,

@@ -13,25 +13,25 @@ from jaxtyping import Int
 from PIL.Image import Image
 
 import drjax
+from drjax._io.console import tracked
+from drjax._io.files import write_json
+from drjax._io.output_folders import PREPARE
+from drjax._io.threads import in_threads
 from drjax.classes import is_disc
 from drjax.config import Config
-from drjax.console import tracked
-from drjax.data.builders import Record
-from drjax.data.dataset import Cache, Dataset
-from drjax.data.frames import count_lesions
+from drjax.data.cache import framed
+from drjax.data.dataset import Dataset, Sample, fit_framing
 from drjax.data.framing import Framing
-from drjax.data.groups import copies, groups, leaks
+from drjax.data.images import Masks, Rgb, as_masks
+from drjax.data.overlap import copies, groups, leaks
 from drjax.data.retina import NoRetinaError
-from drjax.data.sources import Sources, cache_of, combine, find_collections, open_dataset
+from drjax.data.sources import Sources, cache_source, combine, find_datasets, open_dataset
 from drjax.data.splits import divide
 from drjax.errors import Problems, noting
-from drjax.files import write_json
-from drjax.parallel import in_threads
+from drjax.ops.regions import label_pixels
 from drjax.recipes import load_experiment
 from drjax.reports.pictures import contact_sheet, save_picture, tile
-from drjax.results import PREPARE
-from drjax.training.plan import framing_for
-from drjax.training.starting import resolve
+from drjax.training.finetuning import resolve
 
 _PHOTOS_PER_SHEET = 20
 
@@ -50,14 +50,15 @@ def prepare(
     Its `problems` are returned, not raised. If there are none, the cache is ready for training.
 
     Args:
-        data: as for `open_dataset`.
+        data: as for `drjax.training.train`.
         config: the recipe whose framing and splits to use; by default `finetune`.
     """
     config, start = resolve(config or load_experiment("finetune"))
     PREPARE.check(folder := Path(out))
     problems: list[str] = []
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = _readable_part(data or config.data.source, config, Path(scratch), problems)
+        sources = config.data.source if data is None else data
+        dataset = _readable_part(sources, config, Path(scratch), problems)
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / ".prepare.lock"):
             survey: dict[str, Any] = {"drjax": drjax.__version__}
@@ -68,35 +69,36 @@ def prepare(
             survey |= _survey(dataset, config, framing, folder, problems)
             if not problems:
                 with noting(problems):
-                    training = divide(dataset.records, config.data.split)["train"]
-                    dataset.framed(framing_for(config, training, start))
+                    training = divide(dataset.samples, config.data.split)["train"]
+                    inherited = start.preprocessing.typical if start else None
+                    framed(dataset, fit_framing(framing, training, inherited))
             write_json(folder / PREPARE.record, survey := survey | {"problems": problems})
     return survey
 
 
 def _readable_part(data: Sources, config: Config, scratch: Path, problems: list[str]) -> Dataset:
-    caches: list[Cache] = []
-    collections = find_collections(data, config.data.lesion_free)
-    for collection in collections:
+    """Returns the photos that can be read, and adds the faults of the others to `problems`."""
+    found, readable = find_datasets(data, config.data.lesion_free), []
+    for dataset in found:
         try:
-            caches.append(cache_of(collection))
+            readable.append(cache_source(dataset))
         except Problems as error:
             problems += error.problems
             # Apart from the real caches, where part of a data set might pass for all of it.
-            if (rest := collection.without(error.photos)).splits:
-                caches.append(cache_of(rest, scratch))
-    if problems and not caches:
+            if (rest := dataset.without(error.photos)).samples:
+                readable.append(cache_source(rest, scratch))
+    if problems and not readable:
         raise Problems(problems, shown=len(problems))
-    return combine(caches) if collections else open_dataset()
+    return combine(readable) if found else open_dataset()
 
 
 def _survey(
     dataset: Dataset, config: Config, framing: Framing, out: Path, problems: list[str]
 ) -> dict[str, Any]:
-    records, classes = dataset.records, dataset.classes
-    problems += leaks(records)
-    looks = in_threads(functools.partial(_look, dataset, framing), records, threads=2)
-    stream = iter(tracked(looks, "Checking", len(records)))
+    samples, classes = dataset.samples, dataset.classes
+    problems += leaks(samples)
+    looks = in_threads(functools.partial(_look, classes, framing), samples, threads=2)
+    stream = iter(tracked(looks, "Checking", len(samples)))
     lesions = np.zeros((2, len(classes)), int)
     sheets: list[str] = []
     while page := list(itertools.islice(stream, _PHOTOS_PER_SHEET)):
@@ -106,10 +108,13 @@ def _survey(
         save_picture(contact_sheet([look.tile for look in page], classes), out / sheets[-1])
     splits = {}
     with noting(problems):
-        splits = divide(records, config.data.split)
-    pixels, graded = np.array([r.pixels for r in records]), np.array([r.graded for r in records])
+        splits = divide(samples, config.data.split)
+    pixels, annotated = (
+        np.array([r.pixels for r in samples]),
+        np.array([r.annotated for r in samples]),
+    )
     totals = {
-        "graded": graded.sum(0),
+        "graded": annotated.sum(0),
         "holding": (pixels > 0).sum(0),
         "lesions": lesions[0],
         "lost": lesions[1],
@@ -118,36 +123,56 @@ def _survey(
     is_marked = pixels[:, [not is_disc(name) for name in classes]].sum(1) > 0
     return {
         "dataset": dataset.name,
-        "photos": len(records),
+        "photos": len(samples),
         "framing": framing.label,
         "classes": {c: {k: int(v[i]) for k, v in totals.items()} for i, c in enumerate(classes)},
         "splits": {
             name: _split(photos, classes) for name, photos in splits.items() if name != "all"
         },
-        "duplicates": [[records[one].name, records[other].name] for one, other in copies(records)],
+        "duplicates": [[samples[one].name, samples[other].name] for one, other in copies(samples)],
         "without_lesions": [
             r.name
-            for r, marked in zip(records, is_marked, strict=True)
-            if not (marked or r.lesion_free)
+            for r, marked in zip(samples, is_marked, strict=True)
+            if not (marked or r.healthy)
         ],
         "contact_sheets": sheets,
     }
 
 
-def _look(dataset: Dataset, framing: Framing, record: Record) -> _Look:
-    frame = dataset.read(record)
-    picture = tile(record.name, frame.image, planes := frame.planes(), dataset.classes)
+def _look(classes: Sequence[str], framing: Framing, sample: Sample) -> _Look:
+    image, masks = sample.read()
+    picture = tile(sample.name, image, masks, classes)
     try:
-        return _Look(count_lesions(frame.image, planes, framing), picture, None)
+        return _Look(_count_lesions(image, masks, framing), picture, None)
     except NoRetinaError as error:
-        problem = f"{NoRetinaError(error.cause, record.name)} Remove that photo."
-        return _Look(count_lesions(frame.image, planes, Framing()), picture, problem)
+        problem = f"{NoRetinaError(error.cause, sample.name)} Remove that photo."
+        return _Look(_count_lesions(image, masks, Framing()), picture, problem)
 
 
-def _split(records: Sequence[Record], classes: Sequence[str]) -> dict[str, Any]:
+def _count_lesions(image: Rgb, masks: Masks, framing: Framing) -> Int[np.ndarray, "2 classes"]:
+    """Counts each class's lesions, and those that are outside the view or too small for it.
+
+    Only a framing that gives coverage can lose any. The others keep a pixel of every lesion.
+    """
+    counts = np.zeros((2, len(masks)), int)
+    view = framing.view(image) if framing.gives_coverage else None
+    for index, mask in enumerate(masks):
+        positions = np.flatnonzero(mask)
+        counts[0, index], labels = label_pixels(positions, mask.shape[1])
+        if view and positions.size:
+            start, stop = np.array([(side.start, side.stop) for side in view.window]).T
+            pixels = np.stack(np.divmod(positions, mask.shape[1]), -1)
+            inside = ((pixels >= start) & (pixels < stop)).all(1)
+            cells = ((pixels[inside] - start + 0.5) * view.size / (stop - start)).astype(int)
+            is_kept = as_masks(view.coverage(mask)[*cells.T])
+            counts[1, index] = counts[0, index] - len(np.unique(labels[inside][is_kept]))
+    return counts
+
+
+def _split(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, Any]:
     return {
-        "photos": len(records),
-        "patients": len(groups(records)),
-        "holding": {c: sum(r.pixels[i] > 0 for r in records) for i, c in enumerate(classes)},
-        "files": [record.name for record in records],
+        "photos": len(samples),
+        "patients": len(groups(samples)),
+        "holding": {c: sum(r.pixels[i] > 0 for r in samples) for i, c in enumerate(classes)},
+        "files": [sample.name for sample in samples],
     }

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from absl import flags
 
-from drjax.command import DATA_HELP, Arguments, announce, run_command, set_up_process
+from drjax._io.command import DATA_HELP, Arguments, announce, run_command, set_up_process
 from drjax.errors import DrjaxError
 
 _FLAGS = flags.FlagValues()

@@ -6,13 +6,14 @@
 Any field of the recipe can be set as --config.FIELD=VALUE; docs/config.md lists them.
 """
 
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from absl import flags
 
-from drjax.command import DATA_HELP, Arguments, define_host_flags, run_command, set_up_process
+from drjax._io.command import DATA_HELP, Arguments, define_host_flags, run_command, set_up_process
 from drjax.errors import DrjaxError
 
 _FLAGS = flags.FlagValues()
@@ -31,8 +32,11 @@ def _train(arguments: Arguments) -> None:
     config = load_experiment(_FLAGS.config, arguments.overrides)
     config.start_from = _FLAGS.model or config.start_from
     set_up_process(small_steps=config.data.crop is not None, hosts=_FLAGS)
+    from drjax.reproduction.budgets import cpu_advice
     from drjax.training import train
 
+    if advice := cpu_advice(_FLAGS.config, config, _FLAGS.data):
+        logging.getLogger("drjax").warning(advice)
     train(config, _FLAGS.workdir or Path("runs", Path(_FLAGS.config).stem), data=_FLAGS.data)
 
 

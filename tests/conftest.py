@@ -23,6 +23,7 @@ def _private_caches(tmp_path_factory):
         # Workers and subprocesses compile the same small programs, so they share them.
         own = tmp_path_factory.getbasetemp()
         compiled = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "jax")
+        compiled = os.environ.get("JAX_COMPILATION_CACHE_DIR", compiled)
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
         patch.setenv("JAX_COMPILATION_CACHE_DIR", compiled)

@@ -8,7 +8,7 @@ from pathlib import Path
 from drjax import __main__, command, recipes, shipped
 from drjax.config import ModelConfig
 from drjax.reports import pictures
-from drjax.reproduction import runs
+from drjax.reproduction import budgets
 from tests.helpers import card, saved
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +49,7 @@ def at_toy_size(monkeypatch, folder):
         )
 
     monkeypatch.setattr(pictures, "_OUTCOME_WIDTH", 64)
-    for module in (recipes, runs):
+    for module in (recipes, budgets):
         monkeypatch.setattr(module, "apply_overrides", shrink)
     model = ModelConfig("Simple", {"width": 4, "depth": 1}, head="sigmoid")
     framing = card(model, "retina", _TOY_SCALES["retina"]).preprocessing

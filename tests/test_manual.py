@@ -12,7 +12,7 @@ import pytest
 from benchmarks.__main__ import parse_options
 from drjax import __main__
 from drjax.recipes import load_experiment
-from drjax.reproduction.runs import EXPERIMENTS
+from drjax.reproduction.budgets import EXPERIMENTS
 from tests.manual import PAGES, at_toy_size, blocks, commands, run
 from tests.trees import write_healthy, write_own
 

@@ -12,7 +12,7 @@ SETUP.read(ROOT / "setup.cfg")
 def test_every_imported_library_is_a_requirement():
     """The tests' own extras would otherwise hide one that a plain install lacks."""
     required = set(re.findall(r"^[\w-]+", SETUP["options"]["install_requires"].lower(), re.M))
-    of_extras = {"pydicom", "jax2onnx", "onnxruntime"}
+    of_extras = {"pydicom", "jax2onnx", "onnxruntime", "tensorflow"}
     source = "\n".join(path.read_text() for path in ROOT.glob("drjax/**/*.py"))
     found = re.findall(
         r"^\s*(?:from (\w+)[\w.]* import |import (\w+)[\w.]*(?: as \w+)?$)", source, re.M

@@ -87,11 +87,12 @@ def test_a_users_file_is_not_overwritten(tmp_path):
 
 _KILLED_MIDWAY = """
 import os, sys
-from drjax.data import collection, sources
-read = collection.PhotoFiles.read
+from drjax.data import sources
+from drjax.data.dataset import Sample
+read = Sample.read
 def dying(photo):
     return os.kill(os.getpid(), 9) if photo.name == "eye9.png" else read(photo)
-collection.PhotoFiles.read = dying
+Sample.read = dying
 sources.open_dataset(sys.argv[1])
 """
 
@@ -108,8 +109,8 @@ def test_a_killed_build_leaves_nothing_that_two_prepares_at_once_take_for_finish
     assert not list(empty_cache.rglob("incomplete*"))
     dataset = open_dataset(root)
     assert (
-        len(dataset.records)
+        len(dataset.samples)
         == json.loads((tmp_path / "out/prepare.json").read_text())["photos"]
         == 20
     )
-    np.testing.assert_array_equal(dataset.read(dataset.records[-1]).planes(), drawing(9)[1])
+    np.testing.assert_array_equal(dataset.samples[-1].read()[1], drawing(9)[1])

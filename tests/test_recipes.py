@@ -6,6 +6,7 @@ from drjax.classes import CLASSES
 from drjax.errors import DrjaxError
 from drjax.recipes import load_experiment, shipped_experiments
 from drjax.tasks import build_task
+from drjax.training import init_state, make_train_step
 from drjax.training.optimizer import build_optimizer
 
 PAPER_RATES = {"simple": 1e-3, "fcn": 5e-4, "unet": 5e-4, "segnet": 1e-3, "deeplab": 1e-3}
@@ -15,12 +16,17 @@ PAPER_RATES = {"simple": 1e-3, "fcn": 5e-4, "unet": 5e-4, "segnet": 1e-3, "deepl
 def test_every_experiment_gives_a_scalar_loss(name):
     config, key = load_experiment(name), jax.random.key(0)
     task = build_task(config.model, CLASSES)
-    build_optimizer(config.optimizer, steps=100)
+    optimizer = build_optimizer(config.optimizer, steps=100)
     size = np.add((64, 96), 2 * config.data.margin)
-    batch = {"images": np.zeros((1, *size, 3), np.uint8), "graded": np.ones((1, 5), bool)}
-    batch |= task.targets([np.zeros((5, *size), bool)])
-    objective = task.objective(config, np.ones(6))
-    terms, _ = jax.eval_shape(objective, jax.eval_shape(task.initialise, key), batch, key)
+    example = {
+        "image": np.zeros((*size, 3), np.uint8),
+        "masks": np.zeros((5, *size), bool),
+        "annotated": np.ones(5, bool),
+    }
+    loss, augment = task.recipe_loss(config.loss, np.ones(6)), task.augmentation(config)
+    step = make_train_step(task.network, optimizer, loss, augment=augment)
+    state = jax.eval_shape(lambda: init_state(task.initialise(key), optimizer))
+    _, terms = jax.eval_shape(step, state, task.collate([example]), key)
     assert {term.shape for term in terms.values()} == {()}
     assert config.crf.enabled == (name.startswith("deeplab") and name != "deeplab_quick")
 

@@ -19,7 +19,9 @@ from drjax.training import run_folder, train
 from tests.trees import tiny_config
 
 STORED = Path(__file__).parent / "stored"
-FORMATS = [STORED / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
+# The first formats that were released.
+FIRST_BUNDLE, FIRST_RUN = 3, 2
+FORMATS = [STORED / f"format_{version}" for version in range(FIRST_BUNDLE, FORMAT_VERSION + 1)]
 
 
 def stored_recipe(steps=2):
@@ -36,8 +38,8 @@ def test_every_format_has_a_stored_example():
     def versions(name):
         return {json.loads((s / name).read_text())["format_version"] for s in FORMATS}
 
-    assert versions("run/bundle/bundle.json") == set(range(1, FORMAT_VERSION + 1))
-    assert versions("run/run.json") == set(range(1, run_folder.FORMAT_VERSION + 1))
+    assert versions("run/bundle/bundle.json") == set(range(FIRST_BUNDLE, FORMAT_VERSION + 1))
+    assert versions("run/run.json") == set(range(FIRST_RUN, run_folder.FORMAT_VERSION + 1))
 
 
 @pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)

@@ -1,170 +1,110 @@
-"""Random access to cached data sets."""
+"""The two types that every layout, cache and command shares: a sample and a data set."""
 
 import dataclasses
-import functools
-import logging
-import shutil
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+import statistics
+from collections.abc import Callable, Collection, Sequence
+from importlib.resources.abc import Traversable
 
 import numpy as np
-from jaxtyping import UInt8
 
-from drjax.classes import CLASSES, is_disc, merged, positions
-from drjax.data import lesion_free, own
-from drjax.data.builders import BUILDERS, Job, Record
-from drjax.data.collection import EncodedPhoto, LabelledPhoto
-from drjax.data.frames import frames_of
-from drjax.data.framing import Framing
-from drjax.data.images import HALF_COVERED, Coverage, Planes, Rgb, decode_photo, encode_png
-from drjax.data.retina import NoRetinaError
-from drjax.errors import Problems
+from drjax.classes import is_disc, positions
+from drjax.data.framing import Framing, TypicalPhoto
+from drjax.data.images import Coverage, Masks, Rgb, Size
 
-_log = logging.getLogger(__name__)
-_NATIVE = Framing()
-_ALL = slice(None)
+# The split of a data set that declares none.
+UNSPLIT = "unsplit"
 
 
-class Frame(NamedTuple):
-    """An image with its masks: each pixel's coverage if `soft`, else bit-packed along the rows."""
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """A photo with its masks, or a frame cut from one. Its pixels are decoded on request.
 
-    image: Rgb
-    stored: UInt8[np.ndarray, "classes height bytes"]
-    soft: bool
-
-    def planes(self, rows: slice = _ALL, columns: slice = _ALL) -> Planes:
-        if self.soft:
-            return self.stored[:, rows, columns] >= HALF_COVERED
-        bits = np.unpackbits(self.stored[:, rows], axis=-1, count=self.image.shape[1])
-        return bits[..., columns].view(bool)
-
-    def finest_masks(self, rows: slice, columns: slice) -> Planes | Coverage:
-        return self.stored[:, rows, columns] if self.soft else self.planes(rows, columns)
-
-
-class Cache:
-    """One framing of one data set, in the TFDS data directory.
-
-    Args:
-        photos: by name, for a cache that holds no images itself.
+    Attributes:
+        checksum: changes when the photo, a mask or anything that is declared of them does.
+        annotated: for each class, whether its mask is known. An unknown mask is empty.
+        read_masks: takes the image's size, and returns a mask for each class.
+        file: the photo's own file, if it has one.
+        patient: empty if unknown.
+        healthy: whether the photo is declared free of every kind of lesion.
     """
 
-    def __init__(
-        self,
-        name: str,
-        folder: Path,
-        framing: Framing = _NATIVE,
-        photos: Mapping[str, LabelledPhoto] | None = None,
-    ) -> None:
-        self.name, self.key, self.framing, self._folder = name, folder.name, framing, folder
-        self._builder, self._photos = BUILDERS[name](folder, framing), photos or {}
+    name: str
+    split: str
+    checksum: str
+    annotated: tuple[bool, ...]
+    read_image: Callable[[], Rgb] = dataclasses.field(compare=False, repr=False)
+    read_masks: Callable[[Size], Masks | Coverage] = dataclasses.field(compare=False, repr=False)
+    file: Traversable | None = dataclasses.field(default=None, compare=False)
+    patient: str = ""
+    healthy: bool = False
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return tuple(self._builder.info.metadata.get("classes", CLASSES))
+    # The cache measures these, so that splitting and sampling need not decode anything.
+    source: str = ""  # The key of its data set.
+    size: Size = (0, 0)
+    pixels: tuple[int, ...] = ()  # The marked pixels of each class.
+    digest: str = ""  # Recognises the same file under another name.
+    perceptual_hash: str = ""  # Recognises the photo once it is resized or saved again.
+    diameter: float | None = None  # The retina's, if one was found.
 
-    @functools.cached_property
-    def records(self) -> list[Record]:
-        metadata = self._builder.info.metadata
-
-        def record(ungraded: Sequence[str] = (), **facts: Any) -> Record:
-            graded = tuple(c in metadata["graded"] and c not in ungraded for c in self.classes)
-            is_healthy = self.name == lesion_free.NAME
-            return Record(**facts, source=self.key, graded=graded, lesion_free=is_healthy)
-
-        return [record(**facts) for facts in metadata["records"]]
-
-    def read(self, record: Record) -> Frame:
-        example = self._examples[record.split][record.index]
-        content = example["image"].tobytes() or self._photos[record.name].content()
-        return Frame(decode_photo(content, record.name), example["planes"], self.framing.is_flat)
-
-    def built(
-        self, jobs: Mapping[str, list[Job]], problems: Sequence[str] = (), **about: Sequence[str]
-    ) -> "Cache":
-        """`problems` are those already known. `about` gives `classes`, and the `graded` ones."""
-        if self._builder.is_prepared() and "classes" not in self._builder.info.metadata:
-            # Such a cache also lacks the likenesses that recognise copies.
-            shutil.rmtree(self._builder.data_dir, ignore_errors=True)
-            self._builder = BUILDERS[self.name](self._folder, self.framing)
-        if not self._builder.is_prepared():
-            _log.info("Preparing %s, once, in %s", self._builder.info.full_name, self._folder)
-            self._builder.build(jobs, problems, **about)
-        if problems:
-            raise Problems(problems)
-        return self
-
-    def framed(self, framing: Framing) -> "Cache":
-        # The public sets are each from one camera, and the paper frames them as they are.
-        like = framing.typical if self.name == own.NAME else None
-        if not like or all(like.is_like(r.size, r.diameter) for r in self.records):
-            framing = dataclasses.replace(framing, typical=None)
-        if framing == self.framing:
-            return self
-        jobs: dict[str, list[Job]] = {}
-        for record in self.records:
-            frames = functools.partial(self._cut_into_frames, record, framing)
-            jobs.setdefault(record.split, []).append(Job(record.name, record.checksum, frames))
-        graded = self._builder.info.metadata["graded"]
-        return Cache(self.name, self._folder, framing).built(
-            jobs, graded=graded, classes=self.classes
-        )
-
-    @functools.cached_property
-    def _examples(self) -> Mapping[str, list[dict[str, np.ndarray]]]:
-        return self._builder.as_data_source()
-
-    def _cut_into_frames(self, record: Record, framing: Framing) -> list[EncodedPhoto]:
-        native = self.read(record)
-        ungraded = [
-            c for c, is_graded in zip(self.classes, record.graded, strict=True) if not is_graded
-        ]
-        try:
-            frames = frames_of(native.image, native.planes(), framing)
-        except NoRetinaError as error:
-            raise NoRetinaError(error.cause, record.name) from error
-        return [EncodedPhoto(encode_png(i), masks, {"ungraded": ungraded}) for i, masks in frames]
+    def read(self) -> tuple[Rgb, Masks | Coverage]:
+        """Decodes the image and its masks."""
+        image = self.read_image()
+        return image, self.read_masks((image.shape[0], image.shape[1]))
 
 
+@dataclasses.dataclass(frozen=True)
 class Dataset:
-    """The frames of one or several data sets, with a plane for each of `classes`.
+    """Samples whose masks follow the order of `classes`.
 
-    By default those are the classes of all sources. One that a source lacks is ungraded there,
-    except that lesion-free photos are free of every lesion.
+    Attributes:
+        problems: the faults that a reader found in the layout. They are reported together with
+            those that show only when the files are decoded.
     """
 
-    def __init__(self, caches: Sequence[Cache], classes: Sequence[str] | None = None) -> None:
-        self._caches = {cache.key: cache for cache in caches}
-        self.name = "+".join(cache.name for cache in caches)
-        self.framing = caches[0].framing
-        marked = [cache for cache in caches if cache.name != lesion_free.NAME] or caches
-        self.classes = tuple(classes or merged(c for cache in marked for c in cache.classes))
-        self._planes = {cache.key: positions(self.classes, cache.classes) for cache in caches}
-        self.records = [self._aligned(record) for cache in caches for record in cache.records]
-
-    def read(self, record: Record) -> Frame:
-        frame, planes = self._caches[record.source].read(record), self._planes[record.source]
-        if planes == list(range(len(frame.stored))):
-            return frame
-        blank = np.zeros_like(frame.stored[0])
-        return frame._replace(stored=np.stack(_picked(frame.stored, planes, blank)))
-
-    def framed(self, framing: Framing) -> "Dataset":
-        """These native photos under another framing, built on first use."""
-        return Dataset([cache.framed(framing) for cache in self._caches.values()], self.classes)
+    name: str
+    classes: tuple[str, ...]
+    samples: Sequence[Sample]
+    problems: Sequence[str] = ()
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
-        return Dataset(list(self._caches.values()), classes)
+        """Returns the cached samples with a mask for each of `classes`, in any spelling.
 
-    def _aligned(self, record: Record) -> Record:
-        planes = self._planes[record.source]
-        graded = _picked(record.graded, planes, False)
-        if record.lesion_free:
-            graded = [not is_disc(name) for name in self.classes]
-        pixels = _picked(record.pixels, planes, 0)
-        return dataclasses.replace(record, pixels=pixels, graded=tuple(graded))
+        A class that this data set lacks is not annotated, except for lesions in a healthy photo.
+        """
+        sources = positions(classes, self.classes)
+        if sources == list(range(len(self.classes))):
+            return dataclasses.replace(self, classes=tuple(classes))
+        samples = [_reordered(sample, classes, sources) for sample in self.samples]
+        return dataclasses.replace(self, classes=tuple(classes), samples=samples)
+
+    def without(self, names: Collection[str]) -> "Dataset":
+        """Returns the samples of other names, taken as free of problems."""
+        kept = [sample for sample in self.samples if sample.name not in names]
+        return dataclasses.replace(self, samples=kept, problems=())
 
 
-def _picked(values: Any, planes: Sequence[int | None], missing: Any) -> list[Any]:
-    return [missing if plane is None else values[plane] for plane in planes]
+def fit_framing(
+    framing: Framing, training: Sequence[Sample], inherited: TypicalPhoto | None = None
+) -> Framing:
+    """Sets the typical photo: the inherited one, or that of a few photos of the commonest size."""
+    if inherited or not training:
+        return framing.with_typical(inherited)
+    size = statistics.mode(sample.size for sample in training)
+    diameters = [sample.diameter for sample in training if sample.size == size][:3]
+    if None in diameters:
+        return framing
+    return framing.with_typical(TypicalPhoto(size, statistics.median(filter(None, diameters))))
+
+
+def _reordered(sample: Sample, classes: Sequence[str], sources: Sequence[int | None]) -> Sample:
+    def read_masks(size: Size) -> Masks | Coverage:
+        masks = sample.read_masks(size)
+        blank = np.zeros_like(masks[0])
+        return np.stack([blank if source is None else masks[source] for source in sources])
+
+    if sample.healthy:
+        annotated = tuple(not is_disc(name) for name in classes)
+    else:
+        annotated = tuple(source is not None and sample.annotated[source] for source in sources)
+    pixels = tuple(0 if source is None else sample.pixels[source] for source in sources)
+    return dataclasses.replace(sample, annotated=annotated, pixels=pixels, read_masks=read_masks)

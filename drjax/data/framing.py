@@ -1,18 +1,27 @@
-"""The size at which a network sees a photo, and the frames that it is cut into."""
+"""The one rule for how a network sees a photo, in training and in inference."""
 
+import contextlib
 import dataclasses
-import functools
 from collections.abc import Sequence
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Shaped, UInt8
+import numpy as np
 from pydantic.dataclasses import dataclass
 
 from drjax.config import CHECKED, LIGHT_SIGMA, DataConfig, FramingName
-from drjax.ops.resize import resize
-
-Size = tuple[int, int]
+from drjax.data.images import Coverage, Masks, Rgb, Size
+from drjax.data.retina import FLAT_COLOUR, NoRetinaError, Retina, find_retina
+from drjax.data.views import (
+    View,
+    centred,
+    flat_view,
+    keep_lesions,
+    padded_size,
+    quadrants,
+    resize_mask,
+    retina_view,
+    whole_view,
+)
+from drjax.errors import DrjaxError
 
 _FRAME = (1024, 2048)
 # With the padding to a multiple of 192, IDRiD's clipped retinas then waste few pixels.
@@ -33,10 +42,12 @@ class TypicalPhoto:
 
 @dataclasses.dataclass(frozen=True)
 class Framing:
-    """`full` keeps the photo's shape, `resized` makes one 1024x2048 frame, `patches` four.
+    """Decides the part of a photo that a network sees, and its scale.
 
-    `retina` is the retina alone, at a fixed diameter, with its light evened out over `light_sigma`
-    of that. `scale` multiplies those sizes. The others first redraw a photo unlike `typical`.
+    `full` keeps the photo's shape, `resized` makes it 1024x2048, and `patches` 2048x4096, which
+    trains in quadrants. Under these, a photo unlike `typical` has its retina brought to the scale
+    of that one's. `retina` takes the retina alone, at a fixed diameter, with its light evened out
+    over `light_sigma` of that. `scale` multiplies all of those sizes.
     """
 
     name: FramingName = "full"
@@ -46,61 +57,108 @@ class Framing:
 
     @classmethod
     def of(cls, config: DataConfig) -> "Framing":
-        return cls(config.framing, config.scale, light_sigma=config.light_sigma)
+        light_sigma = config.light_sigma if config.framing == "retina" else LIGHT_SIGMA
+        return cls(config.framing, config.scale, light_sigma=light_sigma)
 
     @property
     def label(self) -> str:
+        """A name that tells framings apart, for their caches."""
         label = self.name if self.scale == 1 else f"{self.name}_x{self.scale:g}"
-        if self.is_flat and self.light_sigma != LIGHT_SIGMA:
+        if self.light_sigma != LIGHT_SIGMA:
             label += f"_light{self.light_sigma:g}"
         if like := self.typical:
             label += f"_like_{like.size[1]}x{like.size[0]}_{like.diameter:.0f}"
         return label
 
     @property
-    def is_flat(self) -> bool:
-        """Whether frames are the retina alone with even light, and masks are each pixel's share."""
+    def gives_coverage(self) -> bool:
+        """Whether a frame's masks say how much of each pixel is covered."""
         return self.name == "retina"
 
     @property
-    def grid(self) -> int:
-        """Frames along each side."""
-        return 2 if self.name == "patches" else 1
+    def blank(self) -> tuple[int, int, int]:
+        """The colour of all that lies outside the retina."""
+        return FLAT_COLOUR if self.name == "retina" else (0, 0, 0)
+
+    @property
+    def frames_per_photo(self) -> int:
+        return 4 if self.name == "patches" else 1
 
     @property
     def diameter(self) -> float:
-        """Of the retina, under the `retina` framing."""
+        """The retina's diameter in pixels, under the `retina` framing."""
         return _RETINA_DIAMETER * self.scale
 
-    def size(self, native: tuple[int, ...]) -> Size:
-        """Height and width of the whole resized photo, under the other framings."""
+    def with_typical(self, typical: TypicalPhoto | None) -> "Framing":
+        return self if self.name == "retina" else dataclasses.replace(self, typical=typical)
+
+    def size(self, native: Sequence[int]) -> Size:
+        """Returns the height and width of a whole photo, or of a whole retina, once resized."""
+        if self.name == "retina":
+            return padded_size((self.diameter,) * 2, (self.diameter,) * 2)
         frame = native[:2] if self.name == "full" else _FRAME
-        height, width = (self.grid * max(1, round(side * self.scale)) for side in frame)
-        return height, width
+        height, width = (max(1, round(side * self.scale)) for side in frame)
+        return (2 * height, 2 * width) if self.name == "patches" else (height, width)
 
+    def usual_size(self) -> Size:
+        """Returns the `size` of the typical photo."""
+        if self.name == "full" and not self.typical:
+            raise DrjaxError("This model has no usual size of frame. Give --size=HEIGHTxWIDTH.")
+        return self.size(self.typical.size if self.typical else ())
 
-@functools.partial(jax.jit, static_argnums=1)
-def resize_photo(
-    image: UInt8[Array, "height width 3"], size: Size
-) -> UInt8[Array, "rows columns 3"]:
-    return jnp.round(resize(image, size, axes=(0, 1))).astype(jnp.uint8)
+    def view(self, photo: Rgb, retina: Retina | None = None) -> View:
+        """Returns the photo as the network sees it.
 
+        Raises:
+            NoRetinaError: under the `retina` framing. The others then take the whole photo.
+        """
+        if self.name == "retina":
+            return flat_view(photo, retina or find_retina(photo), self)
+        if self.typical:
+            with contextlib.suppress(NoRetinaError):
+                retina = retina or find_retina(photo)
+                if not self.typical.is_like(photo.shape, retina.diameter):
+                    stretch = np.divide(self.usual_size(), self.typical.size)
+                    return retina_view(photo, retina, tuple(stretch * self.typical.diameter))
+        return whole_view(photo, self.size(photo.shape))
 
-@functools.partial(jax.jit, static_argnums=1)
-def resize_mask(mask: Bool[Array, "height width"], size: Size) -> Bool[Array, "rows columns"]:
-    """Keeps the half-covered pixels, and one of each lesion too small to cover any."""
-    coverage = resize(mask, size)
-    is_peak = (coverage > 1e-4) & (coverage >= _neighbourhood_maximum(coverage))
-    return (coverage >= 0.5) | is_peak
+    def frames(self, photo: Rgb, masks: Masks) -> list[tuple[Rgb, Masks | Coverage]]:
+        """Returns the photo's `view` with its masks, as the frames that a network trains on."""
+        view = self.view(photo)
+        if self.gives_coverage:
+            return [(view.image, np.stack(list(map(view.coverage, masks))))]
+        if view.is_whole:
+            image, resized = view.image, [resize_mask(mask, view.size) for mask in masks]
+        else:
+            # Whole frames share a batch, so the retina is set in a frame of the usual size.
+            size = self.usual_size()
+            image = centred(view.image, view.size, size)
+            shares = (centred(view.coverage(mask), view.size, size) / 255 for mask in masks)
+            resized = list(map(keep_lesions, shares))
+        if self.name != "patches":
+            return [(image, np.stack(resized))]
+        parts = zip(quadrants(image, axis=0), quadrants(np.stack(resized), axis=1), strict=True)
+        return [(np.asarray(pixels), np.asarray(truth)) for pixels, truth in parts]
 
-
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def cut(x: Shaped[Array, "..."], grid: int, axis: int = 0) -> list[Shaped[Array, "..."]]:
-    """`grid` by `grid` frames in reading order; `axis` is the height, and the next the width."""
-    return [frame for row in jnp.split(x, grid, axis) for frame in jnp.split(row, grid, axis + 1)]
-
-
-def _neighbourhood_maximum(x: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
-    x = jnp.pad(x, 1)
-    x = jnp.maximum(jnp.maximum(x[:-2], x[1:-1]), x[2:])
-    return jnp.maximum(jnp.maximum(x[:, :-2], x[:, 1:-1]), x[:, 2:])
+    def instructions(self) -> list[str]:
+        """Describes `view` in words, for a program that runs the network without drjax."""
+        if self.name == "retina":
+            sigma = self.light_sigma * self.diameter
+            return [
+                "Find the retina, a convex region, and cut the photo to its bounding box.",
+                f"Resize by area, so that the retina's circle is {self.diameter:g} pixels across.",
+                "Erode the retina by a 7x7 square. Over its pixels alone, take each channel's "
+                f"Gaussian average, with sigma {sigma:.1f} pixels: the light.",
+                f"Inside it, a level becomes {FLAT_COLOUR} + 128 * (level - light) / max(the "
+                "light's mean over the channels, 8), clipped to 0 and 255.",
+                f"Fill the rest, and pad at the bottom and right, with {FLAT_COLOUR}. Nothing "
+                "there is ever marked.",
+            ]
+        if self.typical or self.name != "full":
+            size = "{} rows of {} pixels".format(*self.usual_size())
+        else:
+            size = f"{self.scale:g} times its size"
+        return [
+            f"Resize the whole photo by area to {size}. Its retina should be as large a part of it "
+            "as in `preprocessing.typical`."
+        ]

@@ -1,69 +1,88 @@
-"""The layout of IDRiD's segmentation set (Porwal et al. 2018, CC BY 4.0)."""
+"""IDRiD for TensorFlow Datasets. Importing this module registers it under the name `idrid`.
 
-import logging
-from importlib.resources.abc import Traversable
+import drjax.data.idrid
 
-from drjax.classes import CLASSES
-from drjax.data.collection import Collection, LabelledPhoto, PhotoFiles
-from drjax.data.listing import children, images_by_stem
-from drjax.errors import DrjaxError, noting
+source = tfds.data_source("idrid/resized", split="test")
+"""
 
-HOMEPAGE = "https://ieee-dataport.org/open-access/indian-diabetic-retinopathy-image-dataset-idrid"
+from pathlib import Path
+from typing import Any, ClassVar
 
-# The grading and localisation sets also have "1. Original Images", but not this folder.
-MARKER = "2. All Segmentation Groundtruths"
-_PHOTOS = "1. Original Images"
-_SPLITS = {"train": "a. Training Set", "test": "b. Testing Set"}
-_SMALL_SAMPLE = 10
+import numpy as np
+import tensorflow_datasets as tfds
 
-_log = logging.getLogger(__name__)
-
-
-def read(root: Traversable) -> Collection:
-    """Pairs photos and masks by name. A class without a mask file is absent from that photo."""
-    splits = {}
-    problems: list[str] = []
-    for split, folder in _SPLITS.items():
-        photos = images_by_stem([root / _PHOTOS / folder])
-        masks = images_by_stem(children(root / MARKER / folder))
-        if photos and masks:
-            splits[split] = _pair(photos, masks, problems)
-            with noting(problems):
-                _check_class_folders(root / MARKER / folder, masks, len(photos))
-    if not splits:
-        raise DrjaxError(
-            f"{root} has no split with both photos in '{_PHOTOS}' and masks in '{MARKER}'. "
-            "Unpack 'A. Segmentation.zip' again, or pass the zip itself."
-        )
-    return Collection("idrid", splits, problems=problems)
+from drjax.classes import CLASSES, precedence
+from drjax.data import datasets
+from drjax.data.cache import Example, Facts, FramingConfig, FundusBuilder, tfds_directory
+from drjax.data.dataset import Dataset, Sample
+from drjax.data.datasets import idrid
+from drjax.data.features import MasksFeature
+from drjax.data.framing import Framing
+from drjax.data.images import Masks, Rgb
+from drjax.errors import DrjaxError
+from drjax.ops.labels import label_map
 
 
-def _check_class_folders(folder: Traversable, masks: dict[str, Traversable], photos: int) -> None:
-    """A lost folder would read as a class that no photo holds, which only a small sample can be."""
-    lacking = [name for name in CLASSES if not any(stem.endswith(f"_{name}") for stem in masks)]
-    if lacking and photos >= _SMALL_SAMPLE and len(children(folder)) < len(CLASSES):
-        raise DrjaxError(
-            f"{folder} has no folder of {lacking[0]} masks. Unpack 'A. Segmentation.zip' again, or "
-            "add an empty folder if none of these photos holds that class."
-        )
+class Idrid(FundusBuilder):
+    """IDRiD's segmentation set, by Porwal, Pachade, Kokare and colleagues (CC BY 4.0).
 
+    An example has the photo's `name`, its `image`, `masks` of MA, HE, EX, SE and OD in that order,
+    and the six-way `label`, which is 0 for background and 1 to 5 for those classes.
+    """
 
-def _pair(
-    photos: dict[str, Traversable], masks: dict[str, Traversable], problems: list[str]
-) -> list[LabelledPhoto]:
-    masks_of: dict[str, dict[str, Traversable]] = {stem: {} for stem in photos}
-    for name, file in masks.items():
-        stem, _, class_name = name.rpartition("_")
-        if class_name not in CLASSES:
-            problems.append(
-                f"{file} must end in one of _{', _'.join(CLASSES)}. Rename or remove it."
+    MANUAL_DOWNLOAD_INSTRUCTIONS = f"Download 'A. Segmentation.zip' from {idrid.HOMEPAGE}."
+    BUILDER_CONFIGS: ClassVar = [
+        FramingConfig(name="full", description="Native photos.", framing=Framing("full")),
+        FramingConfig(name="resized", description="1024x2048.", framing=Framing("resized")),
+        FramingConfig(
+            name="patches", description="Quadrants of 2048x4096.", framing=Framing("patches")
+        ),
+    ]
+
+    @property
+    def holds_images(self) -> bool:
+        return True
+
+    def _features(self) -> dict[str, Any]:
+        label = tfds.features.Tensor(shape=(None, None), dtype=np.uint8, encoding="zlib")
+        return super()._features() | {"masks": MasksFeature(len(CLASSES)), "label": label}
+
+    def _example(self, sample: Sample, image: Rgb, masks: Masks) -> tuple[Example, Facts]:
+        example, facts = super()._example(sample, image, masks)
+        return example | {"label": np.asarray(label_map(masks, precedence(CLASSES)))}, facts
+
+    def _find_dataset(self, dl_manager: Any) -> Dataset:
+        dataset = self._dataset or find_idrid(Path(dl_manager.manual_dir))
+        if dataset is None:
+            raise DrjaxError(
+                f"{dl_manager.manual_dir} holds no IDRiD. {self.MANUAL_DOWNLOAD_INSTRUCTIONS}"
             )
-        elif stem not in photos:
-            problems.append(f"{file} has no photo named {stem}. Add the photo or remove the mask.")
-        else:
-            masks_of[stem][class_name] = file
-    for stem in (stem for stem in photos if not masks_of[stem]):
-        _log.warning(
-            "%s has no mask, not even of its disc, so all of it is background.", photos[stem]
+        return dataset
+
+
+def find_idrid(folder: Path) -> Dataset | None:
+    """Returns the IDRiD in a folder that may hold other downloads too."""
+    dataset = datasets.find_dataset(folder, public_only=True) if folder.is_dir() else None
+    return dataset if dataset and dataset.name == idrid.NAME else None
+
+
+def prepared_idrid() -> Dataset:
+    """Returns the one IDRiD that a command has cached, whose files need not be there any more."""
+    pattern = f"drjax/*/{Idrid.name}/full/{Idrid.VERSION}"
+    folders = [path.parents[2] for path in sorted(tfds_directory().glob(pattern))]
+    if not folders:
+        raise DrjaxError(f"No data set was given, and no IDRiD is prepared.\n{datasets.GET_IDRID}")
+    if len(folders) > 1:
+        raise DrjaxError(
+            f"{len(folders)} different copies of IDRiD are prepared in {folders[0].parent}. "
+            "Say which you mean with --data=PATH, or delete the outdated ones."
         )
-    return [PhotoFiles(photos[stem], masks_of[stem]) for stem in photos]
+
+    def original(facts: Facts) -> Sample:
+        # The cache supplies both readers.
+        readers: Any = {"read_image": None, "read_masks": None}
+        described = {key: facts[key] for key in ("name", "split", "checksum")}
+        annotated = (True,) * len(CLASSES)
+        return Sample(**described, annotated=annotated, source=folders[0].name, **readers)
+
+    return Dataset(idrid.NAME, CLASSES, Idrid.at(folders[0], None).samples(original))

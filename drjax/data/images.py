@@ -4,26 +4,27 @@ import contextlib
 import io
 import math
 import struct
+import threading
 from collections.abc import Callable
+from importlib.resources.abc import Traversable
 
 import numpy as np
 from jaxtyping import Bool, UInt8
 from PIL import ExifTags, Image
 
-from drjax.data import dicom
-from drjax.errors import DrjaxError
+from drjax._io.files import read_file
+from drjax.errors import DrjaxError, missing_extra
 
+Size = tuple[int, int]
 Rgb = UInt8[np.ndarray, "height width 3"]
-Planes = Bool[np.ndarray, "classes height width"]
+Masks = Bool[np.ndarray, "classes height width"]
 # How much of each pixel a mask covers, from 0 to 255.
 Coverage = UInt8[np.ndarray, "classes height width"]
-HALF_COVERED = 128
+_HALF_COVERED = 128
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".dcm", ".dicom")
 MOST_PIXELS = 200_000_000
-# Pillow refuses twice this setting, which by default is a little under our limit.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS // 2)
+_PILLOW_SETTING = threading.Lock()
 # By EXIF orientation. Pillow's `exif_transpose` rewrites the other tags, and fails on odd ones.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -36,22 +37,34 @@ _TURNS = {
 }
 
 
+def as_masks(masks: Masks | Coverage) -> Masks:
+    """Returns masks as they are, and of coverage the pixels that are at least half covered."""
+    return masks if masks.dtype == bool else masks >= _HALF_COVERED
+
+
+def read_photo(file: Traversable, name: str) -> Rgb:
+    return decode_photo(read_file(file), name)
+
+
 def decode_photo(content: bytes, name: str) -> Rgb:
-    if dicom.is_dicom(content):
-        return dicom.decode(content, name, MOST_PIXELS)
+    """Decodes a photo's file. `name` is for error messages."""
+    if _is_dicom(content):
+        return _decode_dicom(content, name)
     return _colours(open_image(content, name), name)
 
 
 def pixel_count(content: bytes) -> int:
-    """From the header alone. A DICOM's is a guess, and a damaged file's is 0."""
+    """Counts pixels from the header alone. It guesses for DICOM, and gives 0 for a damaged file."""
     try:
         return math.prod(Image.open(io.BytesIO(content)).size)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        return len(content) // 3 if dicom.is_dicom(content) else 0
+    except Image.DecompressionBombError:
+        return MOST_PIXELS
+    except (OSError, SyntaxError, ValueError):
+        return len(content) // 3 if _is_dicom(content) else 0
 
 
 def as_photo(image: Image.Image | np.ndarray) -> Rgb:
-    """A PIL image as a viewer shows it, or an array of uint8, uint16 or floats from 0 to 1."""
+    """Converts a PIL image, or an array of uint8, uint16 or floats from 0 to 1."""
     if isinstance(image, Image.Image):
         return _colours(_upright(lambda: image, "the photo"), "The photo")
     pixels = np.asarray(image)
@@ -77,12 +90,9 @@ def open_image(content: bytes, name: str) -> Image.Image:
 
 
 def _upright(opener: Callable[[], Image.Image], name: str) -> Image.Image:
-    """The image, turned as a viewer shows it."""
+    """Loads the image, and turns it as a viewer would."""
     try:
-        image = opener()
-        if image.width * image.height > MOST_PIXELS:
-            raise Image.DecompressionBombError
-        image.load()
+        image = _load(opener)
     except Image.DecompressionBombError as error:
         raise DrjaxError(
             f"{name} is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels. Save it smaller."
@@ -101,8 +111,29 @@ def _upright(opener: Callable[[], Image.Image], name: str) -> Image.Image:
     return turned
 
 
+def _load(opener: Callable[[], Image.Image]) -> Image.Image:
+    """Loads an image of up to `MOST_PIXELS`, which is a little over Pillow's default limit."""
+
+    def load() -> Image.Image:
+        image = opener()
+        if image.width * image.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        image.load()
+        return image
+
+    with contextlib.suppress(Image.DecompressionBombError):
+        return load()
+    with _PILLOW_SETTING:
+        # Pillow refuses twice this setting.
+        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS // 2
+        try:
+            return load()
+        finally:
+            Image.MAX_IMAGE_PIXELS = before
+
+
 def check_depth(image: Image.Image, name: str) -> None:
-    """32-bit and floating-point pixels have no known range."""
+    """Refuses 32-bit and floating-point pixels, which have no known range."""
     if image.mode in ("I", "F"):
         raise DrjaxError(f"{name} has pixels of mode {image.mode}. Save it as 8-bit or 16-bit.")
 
@@ -113,3 +144,27 @@ def _colours(image: Image.Image, name: str) -> Rgb:
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _is_dicom(content: bytes) -> bool:
+    return content[128:132] == b"DICM"
+
+
+def _decode_dicom(content: bytes, name: str) -> Rgb:
+    """Decodes the pixels alone. The other tags, which name the patient, are never read out."""
+    try:
+        import pydicom
+    except ImportError as error:
+        raise missing_extra(f"{name} is DICOM, which", "dicom") from error
+    try:
+        file = pydicom.dcmread(io.BytesIO(content))
+        if file.Rows * file.Columns > MOST_PIXELS:
+            raise ValueError(f"it is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels")
+        if int(file.get("NumberOfFrames") or 1) > 1:
+            raise ValueError("it holds several frames")
+        # pydicom turns YBR into RGB.
+        pixels = file.pixel_array >> max(file.BitsStored - 8, 0)
+    except Exception as error:  # pydicom and its decoders share no type of error.
+        cause = str(error).splitlines()[0].rstrip(".:")
+        raise DrjaxError(f"Can't read {name}: {cause}. Replace or remove that file.") from error
+    return np.broadcast_to(np.atleast_3d(pixels), (file.Rows, file.Columns, 3)).astype(np.uint8)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from importlib.resources.abc import Traversable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+from drjax._io.output_folders import without_results
 from drjax.data.images import SUFFIXES
 from drjax.errors import DrjaxError
-from drjax.results import without_results
 
 _log = logging.getLogger(__name__)
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")

@@ -1,100 +1,97 @@
-"""The rules for which data a command uses."""
+"""Opens the data that a command or a library call was given."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from drjax.classes import merged
 from drjax.config import LesionFreeConfig
-from drjax.data import lesion_free, synthetic
-from drjax.data.builders import Idrid, Job
-from drjax.data.collection import Collection, LabelledPhoto, fingerprint
-from drjax.data.dataset import Cache, Dataset
-from drjax.data.framing import Framing
-from drjax.data.groups import leaks
-from drjax.data.search import GET_IDRID, find_collection, open_folder
+from drjax.data.cache import FundusBuilder, cached, tfds_directory
+from drjax.data.dataset import Dataset
+from drjax.data.datasets import GET_IDRID, arrays, find_dataset, healthy, open_folder
+from drjax.data.idrid import Idrid, find_idrid, prepared_idrid
+from drjax.data.overlap import leaks
+from drjax.data.synthetic import drawings
 from drjax.errors import DrjaxError, Problems
 
-Sources = str | Path | Sequence[str | Path] | None
+# A path, a list of paths, or anything that `from_arrays` takes or returns.
+Sources = Any
 
 
-def open_dataset(sources: Sources = None, healthy: LesionFreeConfig | None = None) -> Dataset:
-    """The native photos of one or several data sets, each cached on first use.
+def open_dataset(
+    sources: Sources = None, lesion_free: LesionFreeConfig | None = None, split: str = "train"
+) -> Dataset:
+    """Returns the native photos of one or several data sets, each cached on first use.
 
     Args:
-        sources: each a zip, a folder, a manifest or "synthetic". Without any: `DRJAX_DATA`, then an
-            IDRiD in the manual folder of the TFDS data directory or already prepared there.
-        healthy: whether a source without masks is a set of lesion-free photos.
+        sources: a zip, a folder, a manifest or "synthetic", or a list of those; or arrays, as for
+            `from_arrays`. Without any: `DRJAX_DATA`, then an IDRiD in the manual folder of the TFDS
+            data directory, or one already prepared there.
+        lesion_free: whether a source without masks is a set of healthy photos.
+        split: the split of arrays that declare none.
     """
-    collections = find_collections(sources, healthy)
-    dataset = combine(list(map(cache_of, collections)) or [_prepared_idrid()])
-    if problems := leaks(dataset.records):
+    found = find_datasets(sources, lesion_free, split)
+    dataset = combine(list(map(cache_source, found)) or [prepared_idrid()])
+    if problems := leaks(dataset.samples):
         raise Problems(problems)
     return dataset
 
 
-def find_collections(sources: Sources, healthy: LesionFreeConfig | None) -> list[Collection]:
-    """As `open_dataset` finds them. With none, only a prepared IDRiD is left."""
-    sources = sources or os.environ.get("DRJAX_DATA")
-    if not sources:
-        manual = _tfds_directory() / "downloads/manual"
-        collection = find_collection(manual, public_only=True) if manual.is_dir() else None
-        return [collection] if collection and collection.name == Idrid.name else []
-    listed = [sources] if isinstance(sources, str | Path) else sources
-    return [_find(source, healthy or LesionFreeConfig()) for source in listed]
+def find_datasets(
+    sources: Sources, lesion_free: LesionFreeConfig | None, split: str = "train"
+) -> list[Dataset]:
+    """Lists the sources' samples, without decoding them. It finds none if only a cache is left."""
+    if sources is None:
+        sources = os.environ.get("DRJAX_DATA") or None
+    if sources is None:
+        downloaded = find_idrid(tfds_directory() / "downloads/manual")
+        return [downloaded] if downloaded else []
+    is_list = isinstance(sources, list | tuple) and sources and all(map(_is_source, sources))
+    return [
+        _find(source, lesion_free or LesionFreeConfig(), split)
+        for source in (sources if is_list else [sources])
+    ]
 
 
-def cache_of(collection: Collection, directory: Path | None = None) -> Cache:
-    """Builds it on first use, by default in the TFDS data directory."""
-
-    def job(photo: LabelledPhoto) -> Job:
-        return Job(photo.name, photo.checksum(), lambda: [photo.read()])
-
-    jobs = {split: list(map(job, photos)) for split, photos in collection.splits.items()}
-    # Keyed on content, so a corrected mask is picked up and a moved folder is not cached again.
-    key = fingerprint(f"{split}/{j.name}:{j.checksum}" for split in jobs for j in jobs[split])
-    photos = {photo.name: photo for photos in collection.splits.values() for photo in photos}
-    cache = Cache(collection.name, (directory or _tfds_directory() / "drjax") / key, photos=photos)
-    about = {"graded": collection.graded, "classes": collection.classes}
-    return cache.built(jobs, collection.problems, **about)
+def cache_source(dataset: Dataset, directory: Path | None = None) -> Dataset:
+    """Caches one source. IDRiD's cache holds its photos too, so later commands need no --data."""
+    return cached(dataset, Idrid if dataset.name == Idrid.name else FundusBuilder, directory)
 
 
-def combine(caches: Sequence[Cache]) -> Dataset:
-    if len({cache.key for cache in caches}) < len(caches):
+def combine(datasets: Sequence[Dataset]) -> Dataset:
+    """Joins cached data sets into one that has the classes of all those with masks."""
+    if len({each.samples[0].source for each in datasets}) < len(datasets):
         raise DrjaxError("Two --data sources hold the same data set. Give it once.")
     # In a fixed order, so that the order of the flags changes no run.
-    return Dataset(sorted(caches, key=lambda cache: (cache.name == lesion_free.NAME, cache.key)))
+    ordered = sorted(datasets, key=lambda each: (each.samples[0].healthy, each.samples[0].source))
+    with_masks = [each for each in ordered if not each.samples[0].healthy] or ordered
+    classes = merged(name for each in with_masks for name in each.classes)
+    samples = [sample for each in ordered for sample in each.with_classes(classes).samples]
+    return Dataset("+".join(each.name for each in ordered), classes, samples)
 
 
-def _find(source: str | Path, healthy: LesionFreeConfig) -> Collection:
+def _is_source(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike | Dataset)
+
+
+def _find(source: Any, lesion_free: LesionFreeConfig, split: str) -> Dataset:
+    if isinstance(source, Dataset):
+        return source
+    if not _is_source(source):
+        return arrays.from_arrays(source, split=split)
     if source == "synthetic":
-        return synthetic.collection()
+        return drawings()
     path = Path(source).expanduser()
     if not path.exists():
         raise DrjaxError(f"The data path {path} doesn't exist.\n{GET_IDRID}")
-    collection = find_collection(path)
-    if collection is None and healthy.enabled:
-        collection = lesion_free.read(open_folder(path), healthy.photos)
-    if collection is None:
+    dataset = find_dataset(path)
+    if dataset is None and lesion_free.enabled:
+        dataset = healthy.read(open_folder(path), lesion_free.photos)
+    if dataset is None:
         raise DrjaxError(
             f"{path} holds neither IDRiD, DIARETDB1 nor images/ with masks/ (docs/own_data.md). "
             "For a plain folder of healthy eyes, add --config.data.lesion_free.enabled=true.\n"
             f"{GET_IDRID}"
         )
-    return collection
-
-
-def _tfds_directory() -> Path:
-    return Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
-
-
-def _prepared_idrid() -> Cache:
-    pattern = f"drjax/*/{Idrid.name}/{Framing().label}/{Idrid.VERSION}"
-    prepared = [path.parents[2] for path in sorted(_tfds_directory().glob(pattern))]
-    if not prepared:
-        raise DrjaxError(f"No data set was given, and no IDRiD is prepared.\n{GET_IDRID}")
-    if len(prepared) > 1:
-        raise DrjaxError(
-            f"{len(prepared)} different copies of IDRiD are prepared in {prepared[0].parent}. "
-            "Say which you mean with --data=PATH, or delete the outdated ones."
-        )
-    return Cache(Idrid.name, prepared[0])
+    return dataset

@@ -5,24 +5,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from drjax._io.files import fingerprint
 from drjax.config import SplitConfig
-from drjax.data.builders import Record
-from drjax.data.collection import UNSPLIT, fingerprint
-from drjax.data.groups import groups
+from drjax.data.dataset import UNSPLIT, Sample
+from drjax.data.overlap import groups
 from drjax.errors import DrjaxError, unknown
 
 SPLITS = ("train", "validation", "test", "all")
 _PAPER_TRAINING_SHARE = 55 / 81
 
-Groups = list[list[Record]]
+Groups = list[list[Sample]]
 
 
-def select(records: Sequence[Record], split: str, config: SplitConfig) -> list[Record]:
-    """The photos of one of `SPLITS`, by source and name. Only "validation" may come back empty."""
+def select(samples: Sequence[Sample], split: str, config: SplitConfig) -> list[Sample]:
+    """Returns one of `SPLITS`, sorted by source and name. Only "validation" may be empty."""
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
-    chosen = divide(records, config)[split]
-    if not chosen and split == "test" and all(record.lesion_free for record in records):
+    chosen = divide(samples, config)[split]
+    if not chosen and split == "test" and all(sample.healthy for sample in samples):
         raise DrjaxError("Lesion-free photos have no test split. Add --split=all.")
     if not chosen and split != "validation":
         raise DrjaxError(
@@ -32,14 +32,14 @@ def select(records: Sequence[Record], split: str, config: SplitConfig) -> list[R
     return chosen
 
 
-def divide(records: Sequence[Record], config: SplitConfig) -> dict[str, list[Record]]:
-    """Each source is divided on its own, so adding one moves no photo of another."""
+def divide(samples: Sequence[Sample], config: SplitConfig) -> dict[str, list[Sample]]:
+    """Splits each source on its own, so that adding one moves no photo of another."""
     if config.fold is not None and config.fold >= (config.folds or 0):
         raise DrjaxError("data.split.fold counts from 0, and must be under data.split.folds.")
-    splits: dict[str, list[Record]] = {split: [] for split in SPLITS}
-    for _, of_source in itertools.groupby(records, lambda record: record.source):
+    splits: dict[str, list[Sample]] = {split: [] for split in SPLITS}
+    for _, of_source in itertools.groupby(samples, lambda sample: sample.source):
         for split, members in _divide(groups(list(of_source)), config).items():
-            splits[split] += sorted(itertools.chain(*members), key=lambda record: record.name)
+            splits[split] += sorted(itertools.chain(*members), key=lambda sample: sample.name)
     return splits
 
 
@@ -48,7 +48,7 @@ def _divide(every: Groups, config: SplitConfig) -> dict[str, Groups]:
     pool = [group for group in every if group[0].split != "test"]
     if first.split == UNSPLIT:
         pool = _without_drawn_test(every, config)
-    elif config.scheme == "paper" and not first.lesion_free:
+    elif config.scheme == "paper" and not first.healthy:
         if len(pool) in (0, len(every)):
             raise DrjaxError(
                 "The paper's split is drawn from all photos, so it needs both folders."
@@ -64,7 +64,7 @@ def _divide(every: Groups, config: SplitConfig) -> dict[str, Groups]:
             )
         validation = _stratified(pool, rng)[config.fold or 0 :: config.folds]
     elif not validation:
-        share = config.lesion_free_validation if first.lesion_free else config.validation
+        share = config.lesion_free_validation if first.healthy else config.validation
         count = min(max(round(share * len(pool)), share > 0), len(pool) - 1)
         order = _stratified(pool, rng) if count > 0 else []
         validation = [order[int((pick + 0.5) * len(pool) / count)] for pick in range(count)]
@@ -78,20 +78,20 @@ def _without(these: Groups, those: Groups) -> Groups:
 
 
 def _without_drawn_test(every: Groups, config: SplitConfig) -> Groups:
-    """Drawn by name alone, so that new photos and corrected masks move as few as possible."""
+    """Draws test patients by name alone, so new photos and corrected masks move few of them."""
     count = min(max(round(config.test * len(every)), config.test > 0), len(every) - 1)
 
-    def lot(group: list[Record]) -> str:
+    def lot(group: list[Sample]) -> str:
         return fingerprint([str(config.seed), group[0].patient or group[0].name])
 
     return _without(every, sorted(every, key=lot)[:count])
 
 
 def _stratified(pool: Groups, rng: np.random.Generator) -> Groups:
-    """Ordered by the classes they hold, rarest first.
+    """Orders the groups by the classes they hold, rarest first.
 
     Evenly spaced picks then give each side its share of the photos with soft exudates.
     """
-    holds = np.array([np.sum([record.pixels for record in group], 0) for group in pool]) > 0
+    holds = np.array([np.sum([sample.pixels for sample in group], 0) for group in pool]) > 0
     commonest_first = np.argsort(-holds.sum(axis=0), kind="stable")
     return [pool[i] for i in np.lexsort([rng.random(len(pool)), *holds.T[commonest_first]])]

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from drjax.classes import CLASSES
-from drjax.data.collection import Collection, EncodedPhoto, facts_of
-from drjax.data.images import Planes, Rgb, encode_png
+from drjax.data.dataset import Dataset, Sample
+from drjax.data.images import Masks, Rgb
 
 SIZE = (256, 320)
 _RADIUS = 140  # More than half the height: the retina is clipped, as in IDRiD.
@@ -35,8 +35,8 @@ _LESIONS = {
 }
 
 
-def draw(seed: int) -> tuple[Rgb, Planes]:
-    """A retina with vessels, an optic disc and lesions, and its masks."""
+def draw(seed: int) -> tuple[Rgb, Masks]:
+    """Draws a retina with vessels, an optic disc and lesions, and its masks."""
     rng = np.random.default_rng(seed)
     centre = np.array(SIZE[::-1]) / 2
     rows, columns = np.indices(SIZE)
@@ -71,7 +71,7 @@ def draw(seed: int) -> tuple[Rgb, Planes]:
 
 
 def _vessels(rng: np.random.Generator, disc: Point, side: int) -> np.ndarray:
-    """Arcs that leave the disc, bend round the fovea and branch."""
+    """Draws arcs that leave the disc, bend round the fovea and branch."""
     canvas = np.zeros(SIZE, np.uint8)
     growing = [
         (disc, a, np.sign(a) * side * 0.07, 3) for a in rng.uniform(0.9, 2.2, 6) * ([1, -1] * 3)
@@ -97,24 +97,18 @@ def _blob(rng: np.random.Generator, centre: Point, look: _Look) -> np.ndarray:
     return blob
 
 
-@dataclasses.dataclass(frozen=True)
-class _Drawing:
-    seed: int
-
-    @property
-    def name(self) -> str:
-        return f"synthetic_{self.seed:04}.png"
-
-    def checksum(self) -> str:
-        return f"{_VERSION}:{self.seed}"
-
-    def content(self) -> bytes:
-        return self.read().content
-
-    def read(self) -> EncodedPhoto:
-        image, planes = draw(self.seed)
-        return EncodedPhoto(encode_png(image), planes, facts_of(image))
+def drawings() -> Dataset:
+    """Returns the data set that `--data=synthetic` names."""
+    samples = [_sample(seed, split) for split, seeds in _SEEDS.items() for seed in seeds]
+    return Dataset("synthetic", CLASSES, samples)
 
 
-def collection() -> Collection:
-    return Collection("synthetic", {split: list(map(_Drawing, s)) for split, s in _SEEDS.items()})
+def _sample(seed: int, split: str) -> Sample:
+    return Sample(
+        name=f"synthetic_{seed:04}.png",
+        split=split,
+        checksum=f"{_VERSION}:{seed}",
+        annotated=(True,) * len(CLASSES),
+        read_image=lambda: draw(seed)[0],
+        read_masks=lambda size: draw(seed)[1],
+    )

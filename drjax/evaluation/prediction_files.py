@@ -11,13 +11,13 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from jaxtyping import Float
 
+from drjax._io.output_folders import PREDICT
 from drjax.classes import kind
 from drjax.data.images import Rgb
 from drjax.data.listing import files_below, is_image
 from drjax.data.masks import decode_levels, has_shades
 from drjax.errors import DrjaxError
-from drjax.inference.prediction import Prediction
-from drjax.results import PREDICT
+from drjax.inference.postprocessing import Prediction
 
 _log = logging.getLogger(__name__)
 _THRESHOLD = 0.5
@@ -32,10 +32,7 @@ class PredictionFiles:
     def __init__(self, folder: Path, classes: Sequence[str], photos: Sequence[str]) -> None:
         if not folder.is_dir():
             raise DrjaxError(f"The predictions folder {folder} doesn't exist.")
-        if (
-            PREDICT.are_in(above := folder.resolve().parent)
-            and not (above / "summary.csv").exists()
-        ):
+        if PREDICT.is_at(above := folder.resolve().parent) and not (above / "summary.csv").exists():
             raise DrjaxError(f"drjax predict has not finished in {above}. Run it again.")
         self._classes = classes
         wanted = {photo: self._stems(photo) for photo in photos}

@@ -10,23 +10,23 @@ import numpy as np
 from PIL.Image import Image
 
 from drjax import hosts
+from drjax._io.console import tracked
+from drjax._io.threads import in_threads
 from drjax.classes import is_disc, lesion_classes
-from drjax.console import tracked
-from drjax.data.builders import Record
-from drjax.data.dataset import Dataset
-from drjax.data.groups import group_of
+from drjax.data.dataset import Sample
 from drjax.data.images import Rgb
+from drjax.data.overlap import among, group_of
 from drjax.data.retina import NoRetinaError
 from drjax.errors import DrjaxError
-from drjax.inference.prediction import Prediction
+from drjax.inference.bundle import Provenance
+from drjax.inference.postprocessing import Prediction
 from drjax.metrics import Scorer
 from drjax.metrics.boxes import BoxScorer
 from drjax.metrics.undefined import mean
-from drjax.parallel import in_threads
 from drjax.reports.evaluation import PoorPhoto
 from drjax.reports.pictures import comparison, outcomes
 
-Predict = Callable[[Record, Rgb], Prediction]
+Predict = Callable[[Sample, Rgb], Prediction]
 
 _WORST_DISEASED, _WORST_HEALTHY = 6, 2
 
@@ -56,43 +56,43 @@ class Scores:
 
 
 def score_photos(
-    dataset: Dataset,
-    records: Sequence[Record],
+    samples: Sequence[Sample],
+    classes: Sequence[str],
     predict: Predict,
     *,
     detailed: bool = True,
     min_overlap: float = 0.0,
 ) -> Scores:
-    """Each photo is scored once, by one process, and every process gets the total.
+    """Scores each photo once, in one process, and gives every process the total.
 
     `detailed=False` skips BF, lesion-level scores and the worst photos.
     """
-    if not records:
+    if not samples:
         raise DrjaxError("That split has no photos. Choose another with --split.")
-    classes, groups = dataset.classes, group_of(records)
+    groups = group_of(samples)
 
     def score(index: int) -> Scores:
-        record, scores = records[index], Scores(Scorer(classes, detailed, min_overlap))
-        frame, graded = dataset.read(record), np.array(record.graded)
+        sample, scores = samples[index], Scores(Scorer(classes, detailed, min_overlap))
+        (image, truth), annotated = sample.read(), np.array(sample.annotated)
         try:
-            truth, found = frame.planes(), predict(record, frame.image)
+            found = predict(sample, image)
         except NoRetinaError as error:
-            raise NoRetinaError(error.cause, record.name) from error
+            raise NoRetinaError(error.cause, sample.name) from error
         scores.pixels.add(
-            record.name, found.probabilities, found.masks, truth, graded, group=groups[index]
+            sample.name, found.probabilities, found.masks, truth, annotated, group=groups[index]
         )
         if found.boxes is not None:
             scores.boxes = BoxScorer(classes)
-            scores.boxes.add(*found.boxes, truth, graded)
+            scores.boxes.add(*found.boxes, truth, annotated)
         if index == 0:
-            scores.example = comparison(frame.image, truth, found, classes)
+            scores.example = comparison(image, truth, found, classes)
         if detailed:
-            planes = [i for i, name in enumerate(classes) if graded[i] and not is_disc(name)]
-            picture = outcomes(frame.image, truth, found.masks, planes)
-            scores.worst = [_rated(scores.pixels.rows()[0], [classes[i] for i in planes], picture)]
+            lesions = [i for i, name in enumerate(classes) if annotated[i] and not is_disc(name)]
+            picture = outcomes(image, truth, found.masks, lesions)
+            scores.worst = [_rated(scores.pixels.rows()[0], [classes[i] for i in lesions], picture)]
         return scores
 
-    ours = hosts.share(range(len(records)))
+    ours = hosts.share(range(len(samples)))
     parts = in_threads(score, ours, threads=jax.local_device_count() + 1)
     nothing = Scores(Scorer(classes, detailed, min_overlap))
     total = functools.reduce(
@@ -101,8 +101,18 @@ def score_photos(
     return functools.reduce(Scores.merged, hosts.gather(total))
 
 
+def trained_on(samples: Sequence[Sample], training: Provenance) -> set[int]:
+    """Returns the indices of the samples that a model learnt from, under any name or size."""
+    return among(samples, training.training_photos, training.training_likenesses)
+
+
+def validated_on(samples: Sequence[Sample], training: Provenance) -> set[int]:
+    """Returns the indices of the samples that chose a model's checkpoint or thresholds."""
+    return among(samples, training.validation_photos, training.validation_likenesses)
+
+
 def false_lesions(rows: Sequence[dict[str, Any]], classes: Sequence[str]) -> dict[str, Any]:
-    """On photos without any, from their rows of per_image.csv."""
+    """Sums up the false lesions on healthy photos, from their rows of per_image.csv."""
     counts = [sum(row[f"{name}_false"] for name in lesion_classes(classes)) for row in rows]
     return {
         "photos": len(rows),

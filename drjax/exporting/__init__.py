@@ -1,5 +1,5 @@
 """Saves a model as a bundle or as ONNX."""
 
-from drjax.exporting.export import export
+from drjax.exporting.exporter import export
 
 __all__ = ["export"]

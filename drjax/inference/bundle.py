@@ -14,6 +14,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from pydantic import Field, TypeAdapter
 from pydantic.dataclasses import dataclass
 
+from drjax._io.files import write_bytes, write_json
 from drjax.classes import NAME_PATTERN
 from drjax.config import (
     CHECKED,
@@ -27,9 +28,9 @@ from drjax.config import (
 )
 from drjax.data.framing import Framing, TypicalPhoto
 from drjax.errors import DrjaxError
-from drjax.files import write_bytes, write_json
 from drjax.models.pretrained import Variables
 from drjax.recipes import as_json, explain
+from drjax.tasks.heads import HEADS
 
 _log = logging.getLogger(__name__)
 
@@ -37,13 +38,7 @@ FORMAT_VERSION = 3
 FOLDER_IN_RUN = "bundle"
 CARD, WEIGHTS = "bundle.json", "weights.safetensors"
 
-# Format 1 did not record it.
-_TYPICAL_PHOTOS = {
-    "idrid": TypicalPhoto((2848, 4288), 3410),
-    "synthetic": TypicalPhoto((256, 320), 280),
-}
-
-Likenesses = list[Annotated[str, Field(pattern="^([0-9a-f]{64})?$")]]
+PerceptualHashes = list[Annotated[str, Field(pattern="^([0-9a-f]{64})?$")]]
 
 
 @dataclass(config=CHECKED)
@@ -60,7 +55,7 @@ class Preprocessing:
 
 @dataclass(config=CHECKED)
 class Provenance:
-    """What the weights were trained on. Photos are listed by digest and by likeness."""
+    """What the weights were trained on. Photos are listed by digest and by perceptual hash."""
 
     dataset: str
     fingerprint: str
@@ -69,8 +64,8 @@ class Provenance:
     validation_photos: list[str]
     steps: int = 0
     chosen_step: int = 0
-    training_likenesses: Likenesses = dataclasses.field(default_factory=list)
-    validation_likenesses: Likenesses = dataclasses.field(default_factory=list)
+    training_likenesses: PerceptualHashes = dataclasses.field(default_factory=list)
+    validation_likenesses: PerceptualHashes = dataclasses.field(default_factory=list)
     fitted_thresholds: dict[str, Share] | None = None
 
 
@@ -90,8 +85,12 @@ class Card:
 
     def __post_init__(self) -> None:
         lacking = set(self.classes) - self.thresholds.keys()
-        if lacking and self.model.head == "sigmoid":
+        if lacking and HEADS[self.model.head].has_thresholds:
             raise ValueError(f"it has no threshold for {min(lacking)}")
+
+    @property
+    def threshold_of_each_class(self) -> tuple[float, ...]:
+        return tuple(self.thresholds.get(name, 0.5) for name in self.classes)
 
     def save(self, path: Path) -> None:
         write_json(path, {"format_version": FORMAT_VERSION, **as_json(self)})
@@ -151,12 +150,11 @@ def read_card(path: Path) -> Card | None:
                 f"{path} has format version {version}, and this drjax reads up to "
                 f"{FORMAT_VERSION}. Upgrade drjax."
             )
-        card = TypeAdapter(Card).validate_python(content)
+        if version < FORMAT_VERSION:
+            raise DrjaxError(f"{path} has format version {version}, which was never released.")
+        return TypeAdapter(Card).validate_python(content)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DrjaxError(f"{path} is damaged: {explain(error)} Copy it again.") from error
-    if version == 1:
-        card.preprocessing.typical = _TYPICAL_PHOTOS.get(card.training.dataset)
-    return card
 
 
 def _digest(content: bytes) -> str:

@@ -3,19 +3,29 @@
 import dataclasses
 import math
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import flax.linen as nn
+import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import ArrayLike, Bool, Float, Float32
 from PIL import Image
 
+from drjax._io.threads import in_threads
 from drjax.classes import is_disc
-from drjax.data.images import Rgb, as_photo, decode_photo
+from drjax.data.augment import normalise
+from drjax.data.images import Rgb, as_photo, read_photo
 from drjax.data.retina import find_retina
-from drjax.files import read_file
+from drjax.data.views import View
+from drjax.errors import DrjaxError
 from drjax.inference.ensemble import Ensemble
-from drjax.inference.prediction import Lesion, Prediction
+from drjax.inference.postprocessing import Lesion, Prediction, restore_logits
 from drjax.inference.predictor import Predictor
+from drjax.models.pretrained import Variables
+from drjax.tasks.base import Task
+
+Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 
 # A whole disc's diameter as a share of the retina's, with room for fields of 25 to 60 degrees.
 _PLAUSIBLE_DISC = (0.08, 0.3)
@@ -39,12 +49,12 @@ class Result:
 
     @property
     def lesions(self) -> list[Lesion]:
-        """All but the optic disc."""
+        """The regions of all classes but the optic disc."""
         return [lesion for lesion in self.prediction.lesions if not is_disc(lesion.name)]
 
     @property
     def disc_area(self) -> float | None:
-        """In pixels; None if no disc of a plausible size was found."""
+        """The optic disc's area in pixels, or None if no disc of a plausible size was found."""
         discs = [lesion.area for lesion in self.prediction.lesions if is_disc(lesion.name)]
         # A detector's box bounds the disc.
         area = max(discs, default=0) * (1 if self.prediction.boxes is None else math.pi / 4)
@@ -52,27 +62,101 @@ class Result:
         return area if _PLAUSIBLE_DISC[0] <= share <= _PLAUSIBLE_DISC[1] else None
 
 
+class Preprocessed:
+    """A photo as a model's network takes it, with the ways between its pixels and the photo's.
+
+    Attributes:
+        image: normalised, and ready for `model.module`.
+    """
+
+    def __init__(self, view: View, task: Task) -> None:
+        self._view, self._task = view, task
+        self.image: Float32[np.ndarray, "rows columns 3"] = np.asarray(normalise(view.image))
+
+    def restore(
+        self, logits: Float[ArrayLike, "rows columns outputs"]
+    ) -> Float32[np.ndarray, "height width outputs"]:
+        """Brings the network's logits for `image` to the photo's own size, on the host.
+
+        Outside the part that the network saw, no class has any chance.
+        """
+        self._task.require_logits("Restoring logits")
+        given = np.asarray(logits, np.float32)
+        expected = *self.image.shape[:2], len(self._task.head.output_names(self._task.classes))
+        if given.shape != expected:
+            raise ValueError(f"The logits of this image are {expected}, not {given.shape}.")
+        restored = restore_logits(np.moveaxis(given, -1, 0), self._view, self._task.head)
+        return np.moveaxis(restored, 0, -1)
+
+    def project(
+        self, masks: Bool[ArrayLike, "height width classes"]
+    ) -> Float32[np.ndarray, "rows columns classes"]:
+        """Returns the share of each of `image`'s pixels that each of the photo's masks covers."""
+        given = np.asarray(masks, bool)
+        if given.ndim != 3 or given.shape[:2] != self._view.photo_size:
+            size = self._view.photo_size
+            raise ValueError(f"This photo's masks are {size} by classes, not {given.shape}.")
+        shares = [self._view.coverage(mask) for mask in np.moveaxis(given, -1, 0)]
+        return np.stack(shares, -1) / np.float32(255)
+
+
 @dataclasses.dataclass(frozen=True)
 class Model:
+    """A trained network with its preprocessing and postprocessing, or an ensemble of such.
+
+    A photo is a path, a PIL image, or an RGB or RGBA array of uint8, uint16 or floats up to 1.
+    """
+
     predictor: Predictor | Ensemble
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.predictor.card.classes
 
-    def __call__(self, photo: str | os.PathLike[str] | Image.Image | np.ndarray) -> Result:
-        """Takes a path, a PIL image, or an RGB or RGBA array of uint8, uint16 or floats up to 1.
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """For each class, the probability over which sigmoids mark a pixel."""
+        return self.predictor.card.threshold_of_each_class
+
+    @property
+    def module(self) -> nn.Module:
+        """The network, which takes the images that `preprocess` makes."""
+        return self._only().task.network
+
+    @property
+    def variables(self) -> Variables:
+        """The network's trained variables, in a tree that is the caller's to change."""
+        return jax.tree.map(jax.numpy.array, self._only().variables)
+
+    def __call__(self, photo: Photo) -> Result:
+        """Finds the lesions in a photo.
 
         Raises:
             NoRetinaError: if the picture is blank, grey-scale or not of a retina.
             DrjaxError: if it can't be read.
         """
-        pixels = (
-            read_photo(Path(photo)) if isinstance(photo, str | os.PathLike) else as_photo(photo)
-        )
+        pixels = _pixels(photo)
         retina = find_retina(pixels)
         return Result(self.classes, self.predictor(pixels, retina), retina.diameter)
 
+    def map(self, photos: Iterable[Photo]) -> Iterator[Result]:
+        """Yields each photo's result in order, while working on the next ones on all cores."""
+        if isinstance(photos, str | os.PathLike):
+            raise DrjaxError("`map` takes a list of photos. For one photo, call the model itself.")
+        return in_threads(self, photos, self.predictor.threads)
 
-def read_photo(path: Path) -> Rgb:
-    return decode_photo(read_file(path), path.name)
+    def preprocess(self, photo: Photo) -> Preprocessed:
+        """Frames a photo as the network was trained to see it."""
+        predictor = self._only()
+        return Preprocessed(predictor.framing.view(_pixels(photo)), predictor.task)
+
+    def _only(self) -> Predictor:
+        if len(self.predictor.members) > 1:
+            raise DrjaxError("An ensemble has no single network. Load its models one by one.")
+        return self.predictor.members[0]
+
+
+def _pixels(photo: Photo) -> Rgb:
+    if isinstance(photo, str | os.PathLike):
+        return read_photo(Path(photo), Path(photo).name)
+    return as_photo(photo)

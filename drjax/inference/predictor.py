@@ -14,21 +14,19 @@ import jax
 import numpy as np
 
 from drjax.config import Config, CrfConfig, ModelConfig
-from drjax.data.framing import Size
-from drjax.data.images import Rgb
-from drjax.data.retina import NoRetinaError, Retina, find_retina
-from drjax.data.views import View, flat_view, retina_view, whole_view
+from drjax.data.images import Rgb, Size
+from drjax.data.retina import Retina
 from drjax.errors import DrjaxError, check_options
 from drjax.inference.bundle import Bundle
-from drjax.inference.decisions import from_boxes, from_logits
-from drjax.inference.locating import locate_one
-from drjax.inference.prediction import Prediction
-from drjax.inference.tiling import Logits, in_tiles, over_flips, tile_size
+from drjax.inference.postprocessing import Prediction, from_boxes, from_logits
+from drjax.inference.resolving import resolve_one
+from drjax.inference.sliding_window import over_flips, sliding_window, tile_size
 from drjax.models.pretrained import Variables
 from drjax.ops.crf import CrfSettings
 from drjax.tasks import NETWORKS, scoring_task
 from drjax.tasks.base import Task
 from drjax.tasks.detection import Detection
+from drjax.tasks.heads import Logits
 
 _CPU_TILE_BYTES = 1e9
 _CRF_TILE_PIXELS = 1024 * 2048
@@ -50,14 +48,12 @@ class Predictor:
         self.card, self.task, self.tta = bundle.card, task, tta
         wanted = self.card.crf.enabled if crf is None else crf
         self.crf = crf_settings(self.card.crf) if wanted else None
-        if isinstance(task, Detection) and (wanted or tta):
-            raise DrjaxError(
-                f"{'The CRF' if wanted else '--tta'} is for segmenters, not the detector. "
-                "Turn it off."
-            )
+        if wanted or tta:
+            task.require_logits("The CRF" if wanted else "--tta")
+        self.framing = self.card.preprocessing.as_framing()
         # Through the host, since a training run's variables may lie on other processes' devices.
-        self._variables = jax.device_get(bundle.variables)
-        self._variables_on = functools.cache(functools.partial(jax.device_put, self._variables))
+        self.variables = jax.device_get(bundle.variables)
+        self._variables_on = functools.cache(functools.partial(jax.device_put, self.variables))
         self._free: queue.LifoQueue[Any] = queue.LifoQueue()
         for device in reversed(jax.local_devices()):
             self._free.put(device)
@@ -65,12 +61,14 @@ class Predictor:
 
     @property
     def members(self) -> Sequence["Predictor"]:
-        """As an ensemble has."""
+        """The predictor itself, so that it can stand wherever an ensemble can."""
         return [self]
 
     @property
-    def detects(self) -> bool:
-        return isinstance(self.task, Detection)
+    def threads(self) -> int:
+        """How many photos to work on at once, so that decoding overlaps with the network."""
+        # Only the `retina` framing's small frames leave memory for a third photo.
+        return jax.local_device_count() + (2 if self.framing.gives_coverage else 1)
 
     @classmethod
     def open(
@@ -93,13 +91,13 @@ class Predictor:
                     "That --config has a network of your own. Give its run to --model."
                 )
             network = config.model.network
-        bundle = Bundle.open(locate_one(path))
+        bundle = Bundle.open(resolve_one(path))
         bundle.card.crf.options.update(config.crf.options if config else {})
         model = runnable(bundle.card.model, network, str(path))
         return cls(bundle, scoring_task(model, bundle.card.classes), crf, tta=tta)
 
     def __call__(self, photo: Rgb, retina: Retina | None = None) -> Prediction:
-        view = self.view(np.asarray(photo, np.uint8), retina)
+        view = self.framing.view(np.asarray(photo, np.uint8), retina)
         if isinstance(self.task, Detection):
             with self._turn() as variables:
                 boxes = self.task.boxes(variables, view.image)
@@ -109,25 +107,8 @@ class Predictor:
             raise DrjaxError("The model's output is not finite: its training has diverged.")
         return from_logits(logits, view, self.card)
 
-    def view(self, photo: Rgb, retina: Retina | None = None) -> View:
-        """The photo at the scale that the network was trained on.
-
-        Raises:
-            NoRetinaError: under the `retina` framing. The others then take the whole frame.
-        """
-        framing = self.card.preprocessing.as_framing()
-        if framing.is_flat:
-            return flat_view(photo, retina or find_retina(photo), framing)
-        if typical := framing.typical:
-            with contextlib.suppress(NoRetinaError):
-                retina = retina or find_retina(photo)
-                if not typical.is_like(photo.shape, retina.diameter):
-                    stretch = np.divide(framing.size(typical.size), typical.size)
-                    return retina_view(photo, retina, tuple(stretch * typical.diameter))
-        return whole_view(photo, framing.size(photo.shape))
-
     def logits(self, frame: Rgb) -> Logits:
-        """A segmenter's output on a frame, in tiles if the whole would take too much memory."""
+        """Runs a segmenter on a frame, in a sliding window if memory calls for that."""
         task: Any = self.task
         with self._turn() as variables:
 
@@ -137,7 +118,7 @@ class Predictor:
 
             if (size := frame.shape[:2]) not in self._tile_sizes:
                 self._tile_sizes[size] = self._fitting_tile(size, variables)
-            return in_tiles(network, frame, self._tile_sizes[size])
+            return sliding_window(network, frame, self._tile_sizes[size])
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[Variables]:
@@ -160,7 +141,7 @@ class Predictor:
 
 
 def runnable(model: ModelConfig, network: str | type | None, source: str) -> ModelConfig:
-    """A bundle holds only its network's name. If that is not drjax's, `network` is its class."""
+    """Puts a user's `network` class in place of its name, which is all that a bundle holds."""
     if isinstance(network, type) and network.__name__ == model.network:
         return dataclasses.replace(model, network=network)
     if model.network not in NETWORKS:

@@ -8,11 +8,13 @@ score is undefined. `Scorer` does all of this for a stream of photos.
 
 from drjax.metrics.boundary import bf_score, boundary_counts
 from drjax.metrics.confusion import confusion_matrix, confusion_scores, overlap_scores
+from drjax.metrics.counts import Counts
 from drjax.metrics.lesions import froc_counts, lesion_counts, sensitivity_at
 from drjax.metrics.precision_recall import aupr11, average_precision, score_histogram
 from drjax.metrics.scorer import Scorer
 
 __all__ = [
+    "Counts",
     "Scorer",
     "aupr11",
     "average_precision",

@@ -19,25 +19,25 @@ _DRAWS = 1000
 FEWEST_GROUPS = 10
 
 # For each photo, one class's pixels hit, predicted and true, then its coarse histogram.
-Counts = Int32[np.ndarray, "photos counts"]
+PhotoRows = Int32[np.ndarray, "photos counts"]
 Pooled = Mapping[str, Mapping[str, Score]]
 # NaN where a score is undefined.
 Draws = Float[np.ndarray, "draws scores"]
 
 
-def counts_of(photos: Sequence[PhotoCounts], name: str) -> Counts:
-    """All zero for a photo where the class is ungraded."""
+def counts_of(photos: Sequence[PhotoCounts], name: str) -> PhotoRows:
+    """Returns one class's row for each photo. It is all zero where the class is not annotated."""
     counts = np.zeros((len(photos), 3 + 2 * len(coarse_edges())), np.int32)
     for row, photo in zip(counts, photos, strict=True):
         if own := photo.classes.get(name):
-            row[:] = own.hits, own.predicted, own.true, *own.coarse_histogram.ravel()
+            row[:] = *own.overlap, *own.coarse_histogram.ravel()
     return counts
 
 
 def draw_scores(
-    counts: Mapping[str, Counts], groups: Sequence[Hashable], pooled: Pooled
+    counts: Mapping[str, PhotoRows], groups: Sequence[Hashable], pooled: Pooled
 ) -> dict[str, Draws]:
-    """Of each class and of `LESION_MEAN`. Photos of one group are drawn together.
+    """Draws the scores of each class and of `LESION_MEAN`, with a group's photos together.
 
     The draws depend on `groups` alone, so two models' scores on the same photos are paired.
     Coarse bins put `ap` a little low, so its draws are shifted to meet the exact `pooled` score.
@@ -62,7 +62,7 @@ def draw_scores(
 
 
 def middle(draws: Draws) -> dict[str, list[float] | None]:
-    """Each score's percentile interval. Undefined draws are left out."""
+    """Returns each score's percentile interval. Undefined draws are left out."""
     return {
         key: None if np.isnan(values).all() else np.nanpercentile(values, (2.5, 97.5)).tolist()
         for key, values in zip(SCORES, draws.T, strict=True)
@@ -70,7 +70,7 @@ def middle(draws: Draws) -> dict[str, list[float] | None]:
 
 
 def intervals(
-    counts: Mapping[str, Counts], groups: Sequence[Hashable], pooled: Pooled
+    counts: Mapping[str, PhotoRows], groups: Sequence[Hashable], pooled: Pooled
 ) -> dict[str, Any]:
     draws = draw_scores(counts, groups, pooled)
     return {

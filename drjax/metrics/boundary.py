@@ -54,7 +54,7 @@ def bf_of_masks(
     """`bf_score` at the default tolerance for host masks, without a compilation for each size."""
     packed = bitmaps.pack_on_host(predicted), bitmaps.pack_on_host(truth)
     if not all(bitmap.any() for bitmap in packed):
-        return bf_score([[0, bitmap.any()] for bitmap in packed])
+        return bf_score(np.array([[0, bitmap.any()] for bitmap in packed]))
     return bf_score(_match(*packed, _squared_radius(truth.shape, None)))
 
 

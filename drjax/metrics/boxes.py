@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from drjax.classes import lesion_classes
 from drjax.metrics.undefined import mean, ratio
-from drjax.ops.boxes import paint_boxes, region_boxes
+from drjax.ops.boxes import paint_boxes, paired_iou, region_boxes
 
 _HIT_IOU = 0.5
 _RECALL_LEVELS = np.linspace(0, 1, 101)
@@ -30,7 +30,7 @@ def match_detections(
     for index in np.argsort(-scores, kind="stable"):
         if len(free) == 0:
             break
-        overlaps = _overlaps(boxes[index].astype(np.float64), free)
+        overlaps = paired_iou(boxes[index].astype(np.float64), free)
         if overlaps.max() >= _HIT_IOU:
             hits[index] = True
             free = np.delete(free, overlaps.argmax(), axis=0)
@@ -146,16 +146,6 @@ class _Tally:
             "predicted_boxes": self.called_boxes,
             "photos": self.photos,
         }
-
-
-def _overlaps(
-    box: Float[np.ndarray, " 4"], others: Float[np.ndarray, "boxes 4"]
-) -> Float[np.ndarray, " boxes"]:
-    """IoU in NumPy: JAX would compile anew for each count of boxes, and round to float32."""
-    sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
-    intersection = sides.clip(0).prod(-1)
-    areas = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(-1)
-    return intersection / (areas - intersection)
 
 
 def _covered(

@@ -6,9 +6,8 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Float32, Int, Int64
 from scipy.special import expit
 
-from drjax.metrics.components import label_pixels
-from drjax.metrics.merging import Levels, region_events
 from drjax.metrics.undefined import Score, ratio
+from drjax.ops.regions import Levels, label_pixels, region_events
 
 # Falling from 1 in steps of 0.01 in log-odds, since a network's useful thresholds can lie near
 # either end. Near 1 they are every float32.
@@ -70,9 +69,9 @@ def froc_counts(
     check_min_overlap(min_overlap)
     scores, true = np.asarray(probabilities, np.float32), np.asarray(truth, bool)
     _check_shapes(scores, true)
-    pixels = scores.size if valid is None else np.count_nonzero(valid)
-    if pixels < scores.size:
-        scores, true = np.where(valid, scores, 0), true & np.asarray(valid, bool)
+    counted = np.ones(true.shape, bool) if valid is None else np.asarray(valid, bool)
+    if (pixels := np.count_nonzero(counted)) < scores.size:
+        scores, true = np.where(counted, scores, 0), true & counted
     lesions = _Lesions(scores, true, min_overlap)
     for end in _SWEEP_ENDS:
         counts = _sweep(scores, lesions, end, most_false_pixels=int(FLOOD_SHARE * pixels))

@@ -4,20 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float32, Int32, Int64, Shaped
+from jaxtyping import Bool, Float32, Int32, Int64, Shaped, UInt8
 
 from drjax.classes import lesion_classes, precedence
 from drjax.metrics.boundary import bf_of_masks
-from drjax.metrics.confusion import confusion_matrix, overlap_scores
+from drjax.metrics.counts import Counts, class_scores, count_pixels
 from drjax.metrics.lesions import FROC_THRESHOLDS, LesionCounts, froc_counts, lesion_counts
 from drjax.metrics.precision_recall import (
     BINS,
-    aupr11,
-    average_precision,
     coarse_edges,
-    score_histogram,
 )
-from drjax.metrics.six_way import six_way_labels
 from drjax.metrics.undefined import Score
 
 Histograms = Int64[np.ndarray, "classes 2 bins"]
@@ -32,26 +28,18 @@ class Photo:
     probabilities: Float32[np.ndarray, "classes height width"]
     masks: Bool[np.ndarray, "classes height width"]
     truth: Bool[np.ndarray, "classes height width"]
-    graded: Bool[np.ndarray, " classes"]
+    annotated: Bool[np.ndarray, " classes"]
     valid: Bool[np.ndarray, "height width"]
 
 
 @dataclass(frozen=True)
 class ClassCounts:
-    """One graded class in one photo."""
+    """One annotated class in one photo."""
 
-    hits: int
-    predicted: int
-    true: int
-    ap: Score
-    aupr11: Score
-    bf: Score
+    overlap: tuple[int, ...]  # Its pixels in both masks, in the predicted and in the true one.
+    scores: dict[str, Score]
     coarse_histogram: Int32[np.ndarray, "2 edges"]
     lesions: LesionCounts | None
-
-    def scores(self) -> dict[str, Score]:
-        overlap = overlap_scores(self.hits, self.predicted, self.true)
-        return {"ap": self.ap, "aupr11": self.aupr11, **overlap, "bf": self.bf}
 
 
 @dataclass(frozen=True)
@@ -66,63 +54,61 @@ class PhotoCounts:
 def count_photo(
     photo: Photo, classes: Sequence[str], *, detailed: bool, min_overlap: float
 ) -> tuple[PhotoCounts, Histograms]:
-    """The photo's counts, and apart from them its histograms, which are too large to keep."""
-    histograms = np.zeros((len(classes), 2, BINS), np.int64)
+    """Returns the photo's counts, and its histograms, which are too large to keep with them."""
+    total = Counts(
+        np.zeros((len(classes) + 1,) * 2, int), np.zeros((len(classes), 2, BINS), int), 0
+    )
+    labels = []
+    for *arrays, valid in _chunks(photo.probabilities, photo.masks, photo.truth, photo.valid):
+        is_valid = photo.annotated[:, None] & valid
+        counts, *pair = count_pixels(*arrays, is_valid, precedence(classes))
+        total += counts
+        labels.append(pair)
+    histograms, overlaps = np.asarray(total.histograms), np.asarray(total.overlaps)
+
     per_class = {}
-    for index in np.flatnonzero(photo.graded).tolist():
-        probabilities = photo.probabilities[index]
-        mask, truth = photo.masks[index] & photo.valid, photo.truth[index] & photo.valid
-        for chunk in _chunks(probabilities, truth, photo.valid):
-            histograms[index] += np.asarray(score_histogram(*chunk))
-        lesions = None
-        if detailed and classes[index] in lesion_classes(classes):
-            lesions = lesion_counts(mask, truth, min_overlap=min_overlap)
+    for index in np.flatnonzero(photo.annotated).tolist():
+        bf = lesions = None
+        if detailed:
+            mask, truth = photo.masks[index] & photo.valid, photo.truth[index] & photo.valid
+            bf = bf_of_masks(mask, truth)
+            if classes[index] in lesion_classes(classes):
+                lesions = lesion_counts(mask, truth, min_overlap=min_overlap)
         per_class[classes[index]] = ClassCounts(
-            hits=int(np.count_nonzero(mask & truth)),
-            predicted=int(np.count_nonzero(mask)),
-            true=int(np.count_nonzero(truth)),
-            ap=average_precision(histograms[index]),
-            aupr11=aupr11(histograms[index]),
-            bf=bf_of_masks(mask, truth) if detailed else None,
+            overlap=tuple(overlaps[index].tolist()),
+            scores=class_scores(histograms[index], overlaps[index]) | {"bf": bf},
             coarse_histogram=np.add.reduceat(histograms[index], coarse_edges(), 1).astype(np.int32),
             lesions=lesions,
         )
-    return PhotoCounts(per_class, *_count_six_way(photo, classes, detailed)), histograms
+    six_way_bf: tuple[Score, ...] = (None,) * (len(classes) + 1)
+    # With no class annotated, the whole photo would count as background found.
+    if detailed and photo.annotated.any():
+        predicted, true = map(np.concatenate, zip(*labels, strict=True))
+        six_way_bf = _six_way_bf(predicted, true, photo.valid, len(six_way_bf))
+    return PhotoCounts(per_class, np.asarray(total.confusion), six_way_bf), histograms
 
 
 def sweep_photo(
     photo: Photo, classes: Sequence[str], min_overlap: float
 ) -> Int64[np.ndarray, "classes thresholds 3"]:
-    """Returns the `froc_counts` of each graded lesion class, and zeros for the other classes."""
+    """Returns the `froc_counts` of each annotated lesion class, and zeros for the other classes."""
     counts = np.zeros((len(classes), len(FROC_THRESHOLDS), 3), np.int64)
-    for index in np.flatnonzero(photo.graded).tolist():
+    for index in np.flatnonzero(photo.annotated).tolist():
         if classes[index] in lesion_classes(classes):
             planes = photo.probabilities[index], photo.truth[index], photo.valid
             counts[index] = froc_counts(*planes, min_overlap=min_overlap)
     return counts
 
 
-def _count_six_way(
-    photo: Photo, classes: Sequence[str], detailed: bool
-) -> tuple[Int64[np.ndarray, "labels labels"], tuple[Score, ...]]:
-    labels = len(classes) + 1
-    confusion = np.zeros((labels, labels), np.int64)
-    # With no class graded, every pixel would count as background called right.
-    if not photo.graded.any():
-        return confusion, (None,) * labels
-    label_chunks = []
-    for *planes, valid in _chunks(photo.probabilities, photo.masks, photo.truth, photo.valid):
-        pair = six_way_labels(*planes, photo.graded, precedence(classes))
-        confusion += np.asarray(confusion_matrix(*pair, valid, num_classes=labels))
-        label_chunks.append(pair)
-    if not detailed:
-        return confusion, (None,) * labels
-    predicted, truth = (
-        np.concatenate(chunks)[: photo.valid.size].reshape(photo.valid.shape)
-        for chunks in zip(*label_chunks, strict=True)
-    )
-    predicted[~photo.valid] = truth[~photo.valid] = labels
-    return confusion, tuple(bf_of_masks(predicted == k, truth == k) for k in range(labels))
+def _six_way_bf(
+    predicted: UInt8[np.ndarray, " padded"],
+    true: UInt8[np.ndarray, " padded"],
+    valid: Bool[np.ndarray, "height width"],
+    labels: int,
+) -> tuple[Score, ...]:
+    predicted, true = (each[: valid.size].reshape(valid.shape) for each in (predicted, true))
+    predicted[~valid] = true[~valid] = labels
+    return tuple(bf_of_masks(predicted == label, true == label) for label in range(labels))
 
 
 def _chunks(

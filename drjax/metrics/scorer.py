@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
 from drjax.classes import lesion_classes
-from drjax.metrics.bootstrap import Counts, counts_of, intervals
+from drjax.metrics.bootstrap import PhotoRows, counts_of, intervals
 from drjax.metrics.lesions import FROC_THRESHOLDS, check_min_overlap
 from drjax.metrics.photo import Photo, PhotoCounts, count_photo, sweep_photo
 from drjax.metrics.precision_recall import BINS
@@ -21,7 +21,7 @@ class Scorer:
     """Takes photos one at a time, of any sizes, and keeps only their counts.
 
     Args:
-        classes: the names of the planes; there is no background plane.
+        classes: the names of the masks; the background has none.
         detailed: False skips BF, lesion-level scores and intervals, which are then None.
         min_overlap: the share of a lesion that must be covered to find it; 0 is any overlap.
 
@@ -54,8 +54,9 @@ class Scorer:
         valid: Bool[ArrayLike, "height width"] | None = None,
         group: Hashable | None = None,
     ) -> None:
-        """Counts a photo. `masks` are the model's decisions; by default everything counts.
+        """PhotoRows a photo. `masks` are the model's decisions; by default everything counts.
 
+        `graded` says which classes are annotated in it, and `valid` which pixels count.
         The intervals draw the photos of one `group`, such as a patient, together.
         """
         scores = np.asarray(probabilities, np.float32)
@@ -85,12 +86,12 @@ class Scorer:
         self._histograms += other._histograms
         self._froc += other._froc
 
-    def counts(self) -> dict[str, Counts]:
-        """By class, what the bootstrap needs of each photo."""
+    def counts(self) -> dict[str, PhotoRows]:
+        """Returns, by class, what the bootstrap needs of each photo."""
         return {name: counts_of(self._photos, name) for name in self._classes}
 
     def summary(self) -> dict[str, Any]:
-        """The contents of metrics.json, for the photos so far; docs/metrics.md lists the keys."""
+        """Returns the contents of metrics.json so far. docs/metrics.md lists the keys."""
         lesion_level = None
         if self._detailed:
             lesion_level = {
@@ -106,7 +107,7 @@ class Scorer:
         return pixel_level | {"lesion_level": lesion_level, "intervals": spread}
 
     def rows(self) -> list[dict[str, Any]]:
-        """The rows of per_image.csv, in the order added."""
+        """Returns the rows of per_image.csv, in the order added."""
         return [
             {"file": name, **photo_row(counts, self._classes)}
             for name, counts in zip(self._names, self._photos, strict=True)
@@ -117,10 +118,11 @@ def _check(name: str, photo: Photo, classes: int) -> None:
     shape = photo.probabilities.shape
     if len(shape) != 3 or shape[0] != classes or 0 in shape:
         raise ValueError(f"{name}: probabilities must be [{classes}, height, width], not {shape}.")
-    expected = {"masks": shape, "truth": shape, "graded": shape[:1], "valid": shape[1:]}
+    expected = {"masks": shape, "truth": shape, "annotated": shape[:1], "valid": shape[1:]}
     for field, wanted in expected.items():
         if (given := getattr(photo, field).shape) != wanted:
-            raise ValueError(f"{name}: {field} must have shape {wanted}, not {given}.")
+            argument = "graded" if field == "annotated" else field
+            raise ValueError(f"{name}: {argument} must have shape {wanted}, not {given}.")
     low, high = photo.probabilities.min(), photo.probabilities.max()
     if not (low >= -_ROUNDING and high <= 1 + _ROUNDING):
         raise ValueError(f"{name}: probabilities must lie in [0, 1], not from {low} to {high}.")

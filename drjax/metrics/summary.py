@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Int64
 
 from drjax.classes import BACKGROUND, lesion_classes
-from drjax.metrics.confusion import confusion_scores, overlap_scores
+from drjax.metrics.confusion import confusion_scores
+from drjax.metrics.counts import class_scores
 from drjax.metrics.lesions import FROC_THRESHOLDS, LesionCounts, sensitivity_at
 from drjax.metrics.photo import ClassCounts, Histograms, PhotoCounts
-from drjax.metrics.precision_recall import aupr11, average_precision, precision_recall_curve
+from drjax.metrics.precision_recall import precision_recall_curve
 from drjax.metrics.undefined import Score, count_defined, mean, mean_scores, ratio, weighted_mean
 
 SCORES = ("ap", "aupr11", "iou", "dice", "precision", "recall", "bf")
@@ -22,10 +23,10 @@ _FROC_STRIDE = 20
 def summarise(
     photos: Sequence[PhotoCounts], histograms: Histograms, classes: Sequence[str]
 ) -> dict[str, Any]:
-    """The pixel scores of a set of photos, and how many photos stand behind them."""
-    graded = {name: _where_graded(photos, name) for name in classes}
-    per_photo = {name: [counts.scores() for counts in graded[name]] for name in classes}
-    pooled = {name: _pooled(graded[name], histograms[i]) for i, name in enumerate(classes)}
+    """Returns the pixel scores of a set of photos, and how many photos stand behind them."""
+    annotated = {name: _where_annotated(photos, name) for name in classes}
+    per_photo = {name: [counts.scores for counts in annotated[name]] for name in classes}
+    pooled = {name: _pooled(annotated[name], histograms[i]) for i, name in enumerate(classes)}
     return {
         "photos": len(photos),
         "classes": pooled,
@@ -54,34 +55,36 @@ def summarise_lesions(
     froc: Int64[np.ndarray, "thresholds 3"],
     min_overlap: float,
 ) -> dict[str, Any]:
-    """One class's lesion-level scores. `froc` is the sum of its `froc_counts`."""
-    graded = [counts.lesions for counts in _where_graded(photos, name) if counts.lesions]
-    lesions, found, false = np.array(graded, np.int64).reshape(-1, 3).sum(0).tolist()
+    """Returns one class's lesion-level scores. `froc` is the sum of its `froc_counts`."""
+    annotated = [counts.lesions for counts in _where_annotated(photos, name) if counts.lesions]
+    lesions, found, false = np.array(annotated, np.int64).reshape(-1, 3).sum(0).tolist()
     # The points on both sides of each reading are kept, so that the curve passes through it.
-    past = np.searchsorted(froc[:, 2], np.multiply(_FALSE_PER_PHOTO, len(graded)), side="right")
+    past = np.searchsorted(froc[:, 2], np.multiply(_FALSE_PER_PHOTO, len(annotated)), side="right")
     kept = np.r_[: len(froc) : _FROC_STRIDE, past - 1, past, len(froc)]
     kept = np.unique(kept.clip(0, len(froc) - 1))
     return {
-        **{f"sensitivity_at_{n}": sensitivity_at(froc, len(graded), n) for n in _FALSE_PER_PHOTO},
+        **{
+            f"sensitivity_at_{n}": sensitivity_at(froc, len(annotated), n) for n in _FALSE_PER_PHOTO
+        },
         "sensitivity": ratio(found, lesions),
-        "false_per_photo": ratio(false, len(graded)),
+        "false_per_photo": ratio(false, len(annotated)),
         "lesions": lesions,
-        "photos": len(graded),
+        "photos": len(annotated),
         "min_overlap": float(min_overlap),
         "froc": {
             "thresholds": FROC_THRESHOLDS[kept].tolist(),
             "sensitivity": [ratio(count, lesions) for count in froc[kept, 1]],
-            "false_per_photo": [ratio(count, len(graded)) for count in froc[kept, 2]],
+            "false_per_photo": [ratio(count, len(annotated)) for count in froc[kept, 2]],
         },
     }
 
 
 def photo_row(photo: PhotoCounts, classes: Sequence[str]) -> dict[str, Score]:
-    """One photo's scores; every photo has the same columns."""
+    """Returns one photo's scores; every photo has the same columns."""
     row: dict[str, Score] = {}
     for name in classes:
         counts = photo.classes.get(name)
-        cells = counts.scores() if counts else dict.fromkeys(SCORES)
+        cells = dict(counts.scores) if counts else dict.fromkeys(SCORES)
         if name in lesion_classes(classes):
             lesions = counts.lesions if counts else None
             cells |= lesions._asdict() if lesions else dict.fromkeys(LesionCounts._fields)
@@ -90,7 +93,7 @@ def photo_row(photo: PhotoCounts, classes: Sequence[str]) -> dict[str, Score]:
     return row | {key: paper[key] for key in ("global_accuracy", "mean_iou", "mean_bf")}
 
 
-def _where_graded(photos: Sequence[PhotoCounts], name: str) -> list[ClassCounts]:
+def _where_annotated(photos: Sequence[PhotoCounts], name: str) -> list[ClassCounts]:
     return [photo.classes[name] for photo in photos if name in photo.classes]
 
 
@@ -100,18 +103,10 @@ def _photos_behind(scores: Collection[dict[str, Score]]) -> dict[str, int]:
 
 
 def _pooled(
-    graded: Sequence[ClassCounts], histogram: Int64[np.ndarray, "2 bins"]
+    annotated: Sequence[ClassCounts], histogram: Int64[np.ndarray, "2 bins"]
 ) -> dict[str, Score]:
-    return {
-        "ap": average_precision(histogram),
-        "aupr11": aupr11(histogram),
-        **overlap_scores(
-            hits=sum(counts.hits for counts in graded),
-            predicted=sum(counts.predicted for counts in graded),
-            true=sum(counts.true for counts in graded),
-        ),
-        "bf": mean(counts.bf for counts in graded),
-    }
+    overlap = np.reshape([counts.overlap for counts in annotated], (-1, 3)).sum(0, np.int64)
+    return class_scores(histogram, overlap) | {"bf": mean(each.scores["bf"] for each in annotated)}
 
 
 def _paper(photos: Sequence[PhotoCounts], classes: Sequence[str]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, UInt8
 
-from drjax.ops.lattice import Filter, Planes, with_bilateral_filter
+from drjax.ops.lattice import Filter, Masks, with_bilateral_filter
 
 # Keeps logarithms finite. The value is pydensecrf's, so that its settings carry over.
 _PROBABILITY_FLOOR = 1e-5
@@ -78,8 +78,8 @@ def dense_crf(
     logs = jnp.log(jnp.maximum(probabilities, _PROBABILITY_FLOOR)).transpose(0, 2, 1)
     prior = logs[:, 1:] - logs[:, :1]
 
-    def mean_field(bilateral: Filter | None) -> Planes:
-        def update(_: int, log_odds: Planes) -> Planes:
+    def mean_field(bilateral: Filter | None) -> Masks:
+        def update(_: int, log_odds: Masks) -> Masks:
             beliefs = _softmax(log_odds)
             leads = beliefs[:, 1:] - beliefs[:, :1]
             log_odds = prior
@@ -113,7 +113,7 @@ def _check_inputs(probabilities: Float[Array, "..."], image: UInt8[Array, "..."]
         )
 
 
-def _softmax(log_odds: Float[Array, "height labels-1 width"]) -> Planes:
+def _softmax(log_odds: Float[Array, "height labels-1 width"]) -> Masks:
     """The probabilities of all labels, from the others' log odds against label 0."""
     logits = jnp.pad(log_odds, ((0, 0), (1, 0), (0, 0)))
     # XLA's CPU reductions over a short axis are several times slower than elementwise chains.
@@ -122,7 +122,7 @@ def _softmax(log_odds: Float[Array, "height labels-1 width"]) -> Planes:
     return scores / functools.reduce(jnp.add, jnp.split(scores, labels, axis=1))
 
 
-def _smooth(planes: Planes, sigma: float) -> Planes:
+def _smooth(planes: Masks, sigma: float) -> Masks:
     """Applies the smoothness kernel, which separates by axis, normalisation included."""
     height, _, width = planes.shape
     radius = min(math.ceil(3 * sigma), max(height, width) - 1)

@@ -23,8 +23,8 @@ from jaxtyping import Array, Bool, Float, Int32, UInt8, UInt32
 from drjax.ops import hash_set
 from drjax.ops.hash_set import take
 
-Planes = Float[Array, "height channels width"]
-Filter = Callable[[Planes], Planes]
+Masks = Float[Array, "height channels width"]
+Filter = Callable[[Masks], Masks]
 
 _FEATURES = 5  # x, y, red, green, blue
 _CORNERS = _FEATURES + 1
@@ -53,8 +53,8 @@ def with_bilateral_filter(
     image: UInt8[Array, "height width 3"],
     position_sigma: float,
     colour_sigma: float,
-    compute: Callable[[Filter], Planes],
-) -> Planes:
+    compute: Callable[[Filter], Masks],
+) -> Masks:
     """Returns `compute(filter)`, where `filter` applies the image's bilateral kernel.
 
     The kernel K is a Gaussian in position and colour, normalised to D^-1/2 K D^-1/2 by its row
@@ -67,10 +67,10 @@ def with_bilateral_filter(
     height, width, _ = image.shape
     geometry = _geometry(height, width, position_sigma, colour_sigma)
 
-    def attempt(capacity: int, *larger: int) -> Planes:
+    def attempt(capacity: int, *larger: int) -> Masks:
         table, slots, weights, fits = _enclose_pixels(image, geometry, capacity, bool(larger))
 
-        def run() -> Planes:
+        def run() -> Masks:
             lattice = _normalise(_connect(table, slots, weights, geometry, capacity))
             return compute(functools.partial(_filter, lattice))
 
@@ -216,7 +216,7 @@ def _normalise(lattice: _Lattice) -> _Lattice:
     return lattice._replace(weights=lattice.weights * lax.rsqrt(row_sums))
 
 
-def _filter(lattice: _Lattice, planes: Planes) -> Planes:
+def _filter(lattice: _Lattice, planes: Masks) -> Masks:
     _, channels, width = planes.shape
     strips = planes.reshape(len(lattice.corners), -1, channels, width)
     Points = Float[Array, "points channels"]

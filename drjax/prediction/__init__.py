@@ -1,5 +1,5 @@
 """From photos on disk to masks, overlays, tables and a report."""
 
-from drjax.prediction.predict import predict_photos
+from drjax.prediction.folders import predict_photos
 
 __all__ = ["predict_photos"]

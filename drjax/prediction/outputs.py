@@ -11,15 +11,15 @@ from typing import Any
 import cv2
 import numpy as np
 
+from drjax._io.files import lock_or_refuse, write_bytes, write_json
+from drjax._io.output_folders import PREDICT
 from drjax.classes import CLASSES
 from drjax.data.images import Rgb
 from drjax.errors import DrjaxError
-from drjax.files import lock_or_refuse, write_bytes, write_json
 from drjax.inference.model import Result
 from drjax.prediction.rows import Row
 from drjax.reports import browser
 from drjax.reports.overlays import find_outlines, overlay
-from drjax.results import PREDICT
 
 LESIONS, SUMMARY, REPORT = "lesions.csv", "summary.csv", "report.html"
 _MASKS, _OVERLAYS, _PROBABILITIES = "masks", "overlays", "probabilities"

@@ -13,11 +13,10 @@ from urllib.parse import quote
 
 import cv2
 
+from drjax._io.files import write_bytes
 from drjax.classes import lesion_classes, long_name
-from drjax.files import write_bytes
 from drjax.inference.model import Result
-from drjax.reports.colours import colours_of
-from drjax.reports.overlays import Bgr, Outlines
+from drjax.reports.overlays import Bgr, Outlines, colours_of
 from drjax.reports.pages import write_page
 
 FOLDER = "report_files"

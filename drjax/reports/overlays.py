@@ -1,17 +1,36 @@
 """Outlines of lesions, drawn over a photo with a legend."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
 from jaxtyping import Int32, UInt8
 
-from drjax.classes import is_disc, long_name, precedence
-from drjax.data.images import Planes
+from drjax.classes import is_disc, kind, long_name, precedence
+from drjax.data.images import Masks
 from drjax.inference.model import Result
-from drjax.inference.prediction import Prediction
-from drjax.reports.colours import colours_of
+from drjax.inference.postprocessing import Prediction
 from drjax.reports.pages import NOTICE
+
+Colour = tuple[int, int, int]
+
+# RGB, far from the retina's reds and yellows, and from each other.
+_OF_IDRID = {
+    "MA": (0, 255, 0),
+    "HE": (60, 130, 255),
+    "EX": (0, 255, 255),
+    "SE": (255, 0, 255),
+    "OD": (255, 255, 255),
+}
+_OTHERS = ((170, 120, 255), (190, 255, 150), (255, 190, 230), (0, 170, 140), (160, 200, 255))
+
+
+def colours_of(classes: Sequence[str]) -> dict[str, Colour]:
+    unused = [colour for name, colour in _OF_IDRID.items() if name not in map(kind, classes)]
+    spare = itertools.cycle([*unused[:4], *_OTHERS])
+    return {name: _OF_IDRID.get(kind(name)) or next(spare) for name in classes}
+
 
 Outlines = Mapping[str, Sequence[Int32[np.ndarray, "points 1 2"]]]
 Bgr = UInt8[np.ndarray, "height width 3"]
@@ -19,7 +38,7 @@ Bgr = UInt8[np.ndarray, "height width 3"]
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
-def mask_outlines(masks: Planes, classes: Sequence[str]) -> Outlines:
+def mask_outlines(masks: Masks, classes: Sequence[str]) -> Outlines:
     """By class, in the order to draw them. They run through the regions' outermost pixels."""
     outlines = {}
     for index in reversed(precedence(classes)):

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from drjax.files import write_bytes
+from drjax._io.files import write_bytes
 
 NOTICE = "Research software, not a medical device."
 

@@ -9,12 +9,11 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from drjax._io.files import replacing
 from drjax.classes import long_name
-from drjax.data.images import Planes, Rgb
-from drjax.files import replacing
-from drjax.inference.prediction import Prediction
-from drjax.reports.colours import colours_of
-from drjax.reports.overlays import Outlines, find_outlines, mask_outlines
+from drjax.data.images import Masks, Rgb
+from drjax.inference.postprocessing import Prediction
+from drjax.reports.overlays import Outlines, colours_of, find_outlines, mask_outlines
 from drjax.reports.pages import NOTICE
 
 _PANEL_WIDTH = 1000
@@ -25,7 +24,7 @@ _TILE, _TILES_ACROSS = (600, 450), 4
 
 
 def comparison(
-    image: Rgb, truth: Planes, prediction: Prediction, classes: Sequence[str]
+    image: Rgb, truth: Masks, prediction: Prediction, classes: Sequence[str]
 ) -> Image.Image:
     """Three panels above a legend: the photo, the outlined truth, and the outlined prediction."""
     photo, scale = _scaled(image, _PANEL_WIDTH / image.shape[1])
@@ -38,7 +37,7 @@ def comparison(
 
 
 def segments(
-    name: str, image: Rgb, masks: Mapping[str, Planes], classes: Sequence[str], *, overlaid: bool
+    name: str, image: Rgb, masks: Mapping[str, Masks], classes: Sequence[str], *, overlaid: bool
 ) -> Image.Image:
     """The photo, then each of `masks` in its classes' colours, on the photo or on black."""
     photo, scale = _scaled(image, _PANEL_WIDTH / image.shape[1])
@@ -51,7 +50,7 @@ def segments(
     return _side_by_side(panels, classes)
 
 
-def outcomes(image: Rgb, truth: Planes, predicted: Planes, planes: Sequence[int]) -> bytes:
+def outcomes(image: Rgb, truth: Masks, predicted: Masks, planes: Sequence[int]) -> bytes:
     """The photo as JPEG, with the pixels of these planes coloured as hit, missed or false."""
     canvas, scale = _scaled(image, _OUTCOME_WIDTH / max(image.shape))
     counts = np.zeros((3, *canvas.shape[:2]), np.float32)
@@ -69,7 +68,7 @@ def outcomes(image: Rgb, truth: Planes, predicted: Planes, planes: Sequence[int]
     return cv2.imencode(".jpg", canvas[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, 88))[1].tobytes()
 
 
-def tile(name: str, image: Rgb, truth: Planes, classes: Sequence[str]) -> Image.Image:
+def tile(name: str, image: Rgb, truth: Masks, classes: Sequence[str]) -> Image.Image:
     """A small photo with its outlined masks, under its name."""
     photo, scale = _scaled(image, min(np.divide(_TILE, image.shape[1::-1])))
     outlined = _outlined(photo, mask_outlines(truth, classes), scale, classes, thickness=1)

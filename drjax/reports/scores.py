@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from drjax.metrics.bootstrap import FEWEST_GROUPS
+from drjax.reports.stored import SCORES_VERSION
 from drjax.reports.tables import Table, percent, with_interval
 
 Metrics = Mapping[str, Any]
@@ -13,7 +14,7 @@ _LESION_SCORES = ("sensitivity", "sensitivity_at_1", "sensitivity_at_10")
 
 
 def subject(metrics: Metrics) -> str:
-    """What was scored, and on which photos."""
+    """Says what was scored, and on which photos."""
     aids = [name for name, key in (("the CRF", "crf"), ("four flips", "tta")) if metrics.get(key)]
     photos = f"{metrics['photos']} {metrics['dataset']} photos ({metrics['split']})"
     owner = metrics.get("network", "prediction files")
@@ -27,21 +28,26 @@ def resampled(photos: int, groups: int) -> str:
 
 
 def too_few(photos: int, groups: int) -> list[str]:
-    """A caution, if the intervals need one."""
+    """Returns a caution, if the intervals need one."""
     caution = f"With only {resampled(photos, groups)}, the intervals are too narrow to trust."
-    return [caution] * (groups < FEWEST_GROUPS)
+    return [caution] if groups < FEWEST_GROUPS else []
 
 
 def cautions_of(evaluations: Mapping[str, Metrics]) -> list[str]:
-    """For named evaluations of the same photos."""
+    """Returns what a reader should know of named evaluations of the same photos."""
     flattered = [
         f"{name} was {use} on {len(photos)} of these photos, so its scores flatter it."
         for name, metrics in evaluations.items()
         for use in ("trained", "validated")
         if (photos := metrics.get(f"{use}_on"))
     ]
+    outdated = [
+        f"{name} has the `bf` and `aupr11` of drjax 0.4, which favour blank masks. Redo it."
+        for name, metrics in evaluations.items()
+        if metrics.get("scores_version") != SCORES_VERSION
+    ]
     sizes = {(each["photos"], each["intervals"]["groups"]) for each in evaluations.values()}
-    return flattered + (too_few(*min(sizes)) if sizes else [])
+    return flattered + outdated + (too_few(*min(sizes)) if sizes else [])
 
 
 def main_tables(metrics: Metrics) -> Iterator[Table]:

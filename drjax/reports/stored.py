@@ -1,4 +1,4 @@
-"""Reads an evaluation's folder back, with the per-photo counts that `compare` draws from."""
+"""An evaluation's per-photo counts, which `compare` draws from, and reading its folder back."""
 
 import json
 import zipfile
@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from drjax._io.files import replacing
+from drjax._io.output_folders import EVALUATE
 from drjax.errors import DrjaxError
-from drjax.metrics.bootstrap import Counts
-from drjax.results import EVALUATE
+from drjax.metrics.bootstrap import PhotoRows
 
-COUNTS = "counts.npz"
+_COUNTS = "counts.npz"
+# Raised when a score's definition changes. Evaluations of version 1 don't state it.
+SCORES_VERSION = 2
 
 
 class Evaluation(NamedTuple):
@@ -19,7 +22,26 @@ class Evaluation(NamedTuple):
     names: list[str]
     digests: list[str]
     groups: list[int]
-    counts: dict[str, Counts]  # Of the classes that are graded in any photo.
+    counts: dict[str, PhotoRows]  # Of the classes that are annotated in any photo.
+
+
+def write_counts(
+    folder: Path,
+    names: list[str],
+    digests: list[str],
+    groups: list[int],
+    counts: dict[str, PhotoRows],
+) -> None:
+    annotated = {name: rows for name, rows in counts.items() if rows.any()}
+    with replacing(folder / _COUNTS) as temporary:
+        np.savez_compressed(
+            temporary,
+            names=names,
+            digests=digests,
+            groups=groups,
+            classes=list(annotated),
+            counts=list(annotated.values()),
+        )
 
 
 def read_results(folder: Path) -> Evaluation:
@@ -27,7 +49,7 @@ def read_results(folder: Path) -> Evaluation:
         metrics = json.loads((folder / EVALUATE.record).read_bytes())
         if metrics["lesion_mean"] is None:
             raise ValueError("it was stopped before its end")
-        with np.load(folder / COUNTS) as file:
+        with np.load(folder / _COUNTS) as file:
             names, digests, groups = (file[k].tolist() for k in ("names", "digests", "groups"))
             counts = dict(zip(file["classes"].tolist(), file["counts"], strict=True))
             return Evaluation(metrics, names, digests, groups, counts)

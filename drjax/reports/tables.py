@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import rich.box
 import rich.table
 
-from drjax.files import replacing, write_bytes
+from drjax._io.files import replacing, write_bytes
 from drjax.reports.pages import NOTICE
 
 Rows = Sequence[Mapping[str, Any]]

@@ -1,5 +1,5 @@
 """The study of Furtado (2020), as calls of `train`, `evaluate` and `compare`."""
 
-from drjax.reproduction.study import study
+from drjax.reproduction.runner import study
 
 __all__ = ["study"]

@@ -4,8 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from drjax.data.builders import Record
-from drjax.data.dataset import Dataset
+from drjax.data.dataset import Sample
 from drjax.inference.predictor import Predictor
 from drjax.reports.pictures import save_picture, segments
 
@@ -17,19 +16,19 @@ _FIGURES = {5: (1, True), 6: (4, True), 7: (5, False), 8: (15, False)}
 
 
 def picture_and_time(
-    name: str, model: Path, dataset: Dataset, photos: Sequence[Record], out: Path
+    name: str, model: Path, classes: Sequence[str], photos: Sequence[Sample], out: Path
 ) -> list[float]:
     """Writes the run's row of Figures 5 to 8. Returns seconds from each decoded photo to masks."""
     predictor = Predictor.open(model)
     for number, (place, overlaid) in _FIGURES.items():
         photo = photos[place % len(photos)]
-        frame = dataset.read(photo)
-        masks = {"truth": frame.planes(), name: predictor(frame.image).masks}
-        picture = segments(photo.name, frame.image, masks, dataset.classes, overlaid=overlaid)
+        image, truth = photo.read()
+        masks = {"truth": truth, name: predictor(image).masks}
+        picture = segments(photo.name, image, masks, classes, overlaid=overlaid)
         save_picture(picture, out / f"figure_{number}_{name}.jpg")
     seconds = []
     for photo in photos[:_TIMED_PHOTOS]:
-        image, start = dataset.read(photo).image, time.perf_counter()
+        image, start = photo.read_image(), time.perf_counter()
         predictor(image)
         seconds.append(time.perf_counter() - start)
     return seconds

@@ -5,10 +5,10 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from drjax._io.files import write_json
 from drjax.errors import DrjaxError
-from drjax.files import write_json
 from drjax.reports.stored import read_results
-from drjax.reproduction.runs import EXPERIMENTS, FLAGSHIP, WITHOUT_CRF
+from drjax.reproduction.budgets import EXPERIMENTS, FLAGSHIP, WITHOUT_CRF
 
 RUNS, SCORES, FIGURES = "runs", "scores", "figures"
 _COSTS = "costs.json"

@@ -1,16 +1,22 @@
 """A study's tables and figures, as HTML, Markdown and LaTeX."""
 
+import functools
+import statistics
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from drjax.files import write_bytes
+from drjax._io.files import write_bytes
+from drjax._io.output_folders import STUDY
+from drjax.comparison import compare
+from drjax.metrics.bootstrap import LESION_MEAN
+from drjax.reports.comparison import difference_of
+from drjax.reports.evaluation import bars
 from drjax.reports.pages import write_page
-from drjax.reports.plots import bars
-from drjax.reports.scores import cautions_of
-from drjax.reports.tables import Table, write_texts
+from drjax.reports.scores import PAPER_SCORES, Metrics, cautions_of, confusion_table
+from drjax.reports.tables import Table, percent, with_interval, write_texts
 from drjax.reproduction import record
-from drjax.reproduction.runs import EXPERIMENTS
-from drjax.reproduction.tables import study_tables
-from drjax.results import STUDY
+from drjax.reproduction.budgets import EXPERIMENTS, FLAGSHIP, WITHOUT_CRF
+from drjax.reproduction.record import Outcome
 
 
 def write_report(out: Path) -> list[Table]:
@@ -42,3 +48,135 @@ def write_report(out: Path) -> list[Table]:
         figures=[path.relative_to(out) for path in sorted(figures.glob("figure_*"))],
     )
     return tables
+
+
+Outcomes = Mapping[str, Outcome]
+
+_NETWORKS = ("simple", "fcn", "unet", "segnet", "deeplab", "faster_rcnn", FLAGSHIP)
+_PATCHES = ("deeplab", "deeplab_patches", "fcn", "fcn_patches")
+_LOSSES = ("deeplab", "deeplab_iou", "deeplab_tversky")
+_SWITCHES = ("deeplab", "deeplab_augmented", WITHOUT_CRF)
+_COMPARED = (LESION_MEAN, "iou"), (LESION_MEAN, "ap"), ("MA", "iou"), ("MA", "ap")
+# Each is a run, and the one that it is measured against.
+_PAIRS = (
+    *((name, "simple") for name in ("fcn", "unet", "segnet", "deeplab")),
+    *((name, "deeplab") for name in ("fcn", "unet", "segnet", "faster_rcnn")),
+    *((name, "deeplab") for name in (*_LOSSES[1:], "deeplab_patches", *_SWITCHES[1:])),
+    ("fcn_patches", "fcn"),
+    (FLAGSHIP, "deeplab_iou"),
+)
+
+
+def study_tables(outcomes: Outcomes) -> list[Table]:
+    def of(*names: str) -> dict[str, Metrics]:
+        return {name: outcomes[name].metrics for name in names if name in outcomes}
+
+    # The paper scores the detector by the IoU of its boxes alone.
+    segmenters = {name: scores for name, scores in of(*_NETWORKS).items() if "boxes" not in scores}
+    tables = [
+        _overall("Table 1. The networks", of(*_NETWORKS)),
+        _by_class("Table 2. Accuracy of each class", segmenters, "accuracy"),
+        _iou("Table 3. IoU of each class", of(*_NETWORKS)),
+        _by_class("Table 4. BF score of each class", segmenters, "bf"),
+    ]
+    for number, name in ((5, "deeplab"), (7, "fcn")):
+        for metrics in of(name).values():
+            title = f"Table {number}. Confusion matrix of {name} in pixels, with the truth in rows"
+            tables.append(confusion_table(metrics)._replace(title=title))
+            tables.append(_precision_recall(f"Table {number + 1}. {name}", metrics))
+    tables += [
+        _overall("Table 9. Resized photos against patches", of(*_PATCHES)),
+        _iou("Table 10. IoU of each class, by loss", of(*_LOSSES)),
+        _overall("Table 11. The losses", of(*_LOSSES)),
+        _overall("Augmentation, and the CRF", of(*_SWITCHES)),
+        _differences(outcomes),
+        _costs(outcomes),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _overall(title: str, runs: Mapping[str, Metrics]) -> Table:
+    def row(name: str, metrics: Metrics) -> list[str]:
+        if boxes := metrics.get("boxes"):
+            six_way = [percent(boxes.get(key)) for key in PAPER_SCORES]
+            return [f"{name} (boxes)", *six_way, percent(boxes[LESION_MEAN]["iou"]), "-"]
+        spread = metrics["intervals"][LESION_MEAN]
+        lesions = (with_interval(metrics[LESION_MEAN][key], spread[key]) for key in ("iou", "ap"))
+        return [name, *(percent(metrics["paper"][key]) for key in PAPER_SCORES), *lesions]
+
+    header = ["", *PAPER_SCORES, "lesion mean iou", "lesion mean ap"]
+    return Table(f"{title}, %", header, [row(*run) for run in runs.items()])
+
+
+def _by_class(title: str, runs: Mapping[str, Metrics], score: str) -> Table:
+    labels = _labels(runs)
+    rows = [
+        [name, *(percent(metrics["paper"]["classes"].get(c, {}).get(score)) for c in labels)]
+        for name, metrics in runs.items()
+    ]
+    return Table(f"{title}, %", ["", *labels], rows)
+
+
+def _iou(title: str, runs: Mapping[str, Metrics]) -> Table:
+    """Only the background is six-way, since the masks' own counts have intervals."""
+
+    def cell(metrics: Metrics, label: str) -> str:
+        if "boxes" in metrics:
+            return percent(metrics["boxes"]["classes"].get(label, {}).get("iou"))
+        if label not in metrics["classes"]:
+            return percent(metrics["paper"]["classes"].get(label, {}).get("iou"))
+        spread = metrics["intervals"]["classes"][label]["iou"]
+        return with_interval(metrics["classes"][label]["iou"], spread)
+
+    labels = _labels(runs)
+    rows = [
+        [name + " (boxes)" * ("boxes" in metrics), *(cell(metrics, label) for label in labels)]
+        for name, metrics in runs.items()
+    ]
+    return Table(f"{title}, each against its own mask, %", ["", *labels], rows)
+
+
+def _labels(runs: Mapping[str, Metrics]) -> Sequence[str]:
+    return next((metrics["paper"]["labels"] for metrics in runs.values()), ())
+
+
+def _precision_recall(title: str, metrics: Metrics) -> Table:
+    classes = metrics["paper"]["classes"]
+    rows = [[key, *(percent(c[key]) for c in classes.values())] for key in ("precision", "recall")]
+    return Table(f"{title}: precision and recall, %", ["", *classes], rows)
+
+
+def _differences(outcomes: Outcomes) -> Table:
+    rows = []
+    for name, base in _PAIRS:
+        if name in outcomes and base in outcomes:
+            one, other = outcomes[name], outcomes[base]
+            keys = one.costs["key"], other.costs["key"]
+            rows.append([f"{name} minus {base}", *_difference(one.folder, other.folder, keys)])
+    header = ["", *(" ".join(column).replace("_", " ") for column in _COMPARED)]
+    return Table("Paired differences of pixel scores, in points", header, rows)
+
+
+@functools.cache
+def _difference(folder: Path, base: Path, keys: tuple[str, str]) -> list[str]:
+    """The tables are made after every run, and a pair's draws take a second. New `keys` redo it."""
+    rows = compare([base, folder]).rows
+    cells = {(row["class"], row["score"]): row for row in rows if row["evaluation"] == folder.name}
+    return [difference_of(cells[column]) if column in cells else "-" for column in _COMPARED]
+
+
+def _costs(outcomes: Outcomes) -> Table:
+    def row(name: str, outcome: Outcome) -> list[str]:
+        costs, seconds = outcome.costs, outcome.costs.get("photo_seconds")
+        return [
+            *(name, costs["device"], "x".join(map(str, costs["batch"])), f"{costs['steps']:,}"),
+            f"{outcome.metrics['step']:,}",
+            "-" if costs["minutes"] is None else f"{costs['minutes']:.1f}",
+            f"{statistics.mean(seconds):.2f} ± {statistics.pstdev(seconds):.2f}"
+            if seconds
+            else "-",
+        ]
+
+    header = "", "device", "batch", "steps", "step scored", "minutes of steps", "seconds a photo"
+    rows = [row(name, outcome) for name, outcome in outcomes.items() if "steps" in outcome.costs]
+    return Table("What each run took", header, rows)

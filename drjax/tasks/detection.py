@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +15,15 @@ from drjax import hosts
 from drjax.config import Config, LossConfig
 from drjax.data import Batch
 from drjax.data.augment import augment, normalise
-from drjax.data.images import Planes, Rgb
+from drjax.data.images import Rgb, as_masks
 from drjax.errors import DrjaxError
 from drjax.metrics.undefined import mean
 from drjax.models.faster_rcnn import Detections, fit_anchors
+from drjax.models.faster_rcnn.losses import per_positive
 from drjax.models.pretrained import Variables
 from drjax.ops.boxes import box_sizes, region_boxes
-from drjax.tasks.base import LossTerms, Objective, Task
+from drjax.tasks.base import Augment, Objective, Sums, Task
+from drjax.tasks.heads import SOFTMAX, Head
 
 if TYPE_CHECKING:
     from drjax.data.sampling import Sampler
@@ -37,19 +40,41 @@ class Boxes(NamedTuple):
 
 
 class Detection(Task):
+    @staticmethod
+    def head_named(name: str) -> Head:
+        """Returns the head that counts the background among the classes, as the detector does."""
+        return SOFTMAX
+
+    @property
+    def has_thresholds(self) -> bool:
+        return True
+
+    def check(self, config: Config) -> None:
+        super().check(config)
+        if config.data.lesion_free.mine_every:
+            raise DrjaxError("data.lesion_free.mine_every is for segmenters. Set it to none.")
+
+    def require_logits(self, purpose: str) -> None:
+        raise DrjaxError(f"{purpose} is for segmenters, not the detector.")
+
+    def suit_recipe(self, config: Config) -> None:
+        config.loss, config.data.lesion_free.mine_every = LossConfig(), None
+
     def fitted_options(self, sampler: "Sampler") -> dict[str, Any]:
-        frames = (sampler.frame(index) for index in range(len(sampler.records)))
-        boxes, labels = zip(*(region_boxes(frame.planes()) for frame in frames), strict=True)
+        masks = (as_masks(sampler.store.read(index)[1]) for index in range(len(sampler.frames)))
+        boxes, labels = zip(*map(region_boxes, masks), strict=True)
         return {
             "anchor_sizes": fit_anchors(np.concatenate(boxes), np.concatenate(labels), _ANCHORS)
         }
 
-    def targets(self, planes: Sequence[Planes]) -> Batch:
-        regions = [region_boxes(example) for example in planes]
+    def collate(self, examples: Sequence[Batch]) -> Batch:
+        regions = [region_boxes(as_masks(example["masks"])) for example in examples]
         # Room for every box, in few enough sizes that the step is seldom compiled again.
         most = max(len(labels) for _, labels in regions)
         room = next(size for power in itertools.count() if (size := _LEAST_ROOM * 4**power) >= most)
         return {
+            "image": np.stack([example["image"] for example in examples]),
+            "annotated": np.stack([example["annotated"] for example in examples]),
             "boxes": np.stack([np.pad(b, ((0, room - len(b)), (0, 0))) for b, _ in regions]),
             "labels": np.stack([np.pad(labels, (0, room - len(labels))) for _, labels in regions]),
         }
@@ -61,28 +86,36 @@ class Detection(Task):
             "labels": np.pad(batch["labels"], ((0, 0), (0, more))),
         }
 
-    def objective(self, config: Config, class_weights: np.ndarray) -> Objective:
-        if config.loss != LossConfig():
-            raise DrjaxError("The detector has its own four losses. Leave config.loss as it is.")
-
-        def prepare(key: PRNGKeyArray, example: Batch) -> tuple[Array, Array, Array]:
-            image, warp, _ = augment(key, example["images"], config.augment, config.data.margin)
+    def augmentation(self, config: Config) -> Augment:
+        def prepare(key: PRNGKeyArray, example: Batch) -> Batch:
+            image, warp, _ = augment(key, example["image"], config.augment, config.data.margin)
             boxes = warp.move_boxes(jnp.asarray(example["boxes"]), image.shape[:2])
             labels = jnp.where(box_sizes(boxes).min(-1) >= 0.5, example["labels"], 0)
-            return normalise(image), boxes, labels
+            return example | {"image": normalise(image), "boxes": boxes, "labels": labels}
 
-        def loss(variables: Variables, batch: Batch, key: PRNGKeyArray) -> tuple[LossTerms, Any]:
-            augment_key, sampling_key = jax.random.split(key)
-            keys = jax.random.split(augment_key, len(batch["images"]))
-            inputs = *jax.vmap(prepare)(keys, batch), batch["graded"]
-            rngs = {"sampling": sampling_key}
-            terms: Any = self.network.apply(variables, *inputs, method="losses", rngs=rngs)
-            return terms, {}
+        return prepare
 
-        return loss
+    def recipe_loss(self, config: LossConfig, class_weights: Float[np.ndarray, " labels"]) -> None:
+        if config != LossConfig():
+            raise DrjaxError("The detector has its own four losses. Leave config.loss as it is.")
+
+    @staticmethod
+    def objective(network: nn.Module, loss: None, head: str | None) -> Objective:
+        if loss is not None:
+            raise ValueError("The detector has its own four losses, so it takes no other.")
+
+        def measure(variables: Variables, batch: Batch, key: PRNGKeyArray) -> tuple[Sums, Any]:
+            images = (
+                normalise(batch["image"]) if batch["image"].dtype == np.uint8 else batch["image"]
+            )
+            truth = batch["boxes"], batch["labels"], batch["annotated"]
+            rngs = {"sampling": key}
+            return network.apply(variables, images, *truth, method="loss_sums", rngs=rngs), {}
+
+        return Objective(measure, per_positive)
 
     def boxes(self, variables: Variables, image: Rgb) -> Boxes:
-        """All that the detector finds in a frame."""
+        """Returns all that the detector finds in a frame."""
         room = self.network.max_detections
         while (found := jax.device_get(self._detect(variables, image, room))).saturated:
             room *= 2

@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from drjax.errors import DrjaxError
 from drjax.models.pretrained import Variables
-from drjax.training.step import State, model_variables
+from drjax.training.step import State
+
+# The collection under which a checkpoint holds the EMA.
+_EMA = "average"
 
 
 class Checkpoints:
@@ -35,7 +39,7 @@ class Checkpoints:
         return self._best.best_step()
 
     def save_latest(self, step: int, state: State) -> None:
-        _save(self._latest, step, state._asdict())
+        _save(self._latest, step, _as_stored(state))
 
     def offer_best(self, step: int, variables: Variables, score: float) -> None:
         """Keeps the variables if no earlier ones scored higher."""
@@ -44,14 +48,16 @@ class Checkpoints:
             _save(self._best, step, variables, {"score": score})
 
     def restore_latest(self, shapes: State) -> State:
-        return State(**_restore(self._latest, self.latest_step, shapes._asdict()))
+        stored = _restore(self._latest, self.latest_step, _as_stored(shapes))
+        ema = stored["variables"].pop(_EMA, None)
+        return State(stored["variables"], stored["optimizer"], jnp.int32(self.latest_step), ema)
 
     def restore_best(self, shapes: Variables) -> Variables:
         return _restore(self._best, self.best_step, shapes)
 
 
 def saved_steps(folder: Path) -> dict[str, int]:
-    """The steps of "best" and "latest", where there are any. It leaves a live run undisturbed."""
+    """Returns the steps of "best" and "latest", where they exist, without disturbing a live run."""
     kinds = (kind for kind in ("best", "latest") if (folder / kind).is_dir())
     steps = {kind: _manager(folder, kind, read_only=True) for kind in kinds}
     found = {k: m.best_step() if k == "best" else m.latest_step() for k, m in steps.items()}
@@ -59,12 +65,17 @@ def saved_steps(folder: Path) -> dict[str, int]:
 
 
 def read_variables(folder: Path, kind: str, step: int) -> Variables:
-    """The model in a checkpoint, without knowing its network."""
+    """Reads the model in a checkpoint, without knowing its network."""
     manager = _manager(folder, kind, read_only=True)
     with _reading(manager.directory / str(step)):
         shapes = manager.item_metadata(step).tree
     tree = _restore(manager, step, shapes)
-    return model_variables(tree["variables"]) if kind == "latest" else tree
+    return tree["variables"].get(_EMA, tree["variables"]) if kind == "latest" else tree
+
+
+def _as_stored(state: State) -> dict[str, Any]:
+    ema = {} if state.ema is None else {_EMA: state.ema}
+    return {"variables": {**state.variables, **ema}, "optimizer": state.optimizer}
 
 
 def _manager(folder: Path, kind: str, **settings: Any) -> ocp.CheckpointManager:

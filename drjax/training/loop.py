@@ -6,13 +6,11 @@ import logging
 import math
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from drjax import hosts
 from drjax.config import TrainConfig
@@ -20,13 +18,12 @@ from drjax.data import Batch
 from drjax.errors import DrjaxError
 from drjax.tasks.base import LossTerms
 from drjax.training.checkpoints import Checkpoints
-from drjax.training.logs import RunLog
-from drjax.training.progress import RunProgress
-from drjax.training.step import State, Stepper, model_variables
+from drjax.training.devices import ShardedStep
+from drjax.training.logs import RunLog, RunProgress
+from drjax.training.step import State
 from drjax.training.validation import Validator
 
 _log = logging.getLogger(__name__)
-_FORECAST_SECONDS = 2
 _STEPS_BETWEEN_VOTES = 10
 
 
@@ -34,7 +31,7 @@ _STEPS_BETWEEN_VOTES = 10
 class Loop:
     config: TrainConfig
     steps: int
-    stepper: Stepper
+    step: ShardedStep
     checkpoints: Checkpoints
     validator: Validator | None
     log: RunLog | None  # Only the main process has one.
@@ -43,43 +40,25 @@ class Loop:
     def run(self, state: State, batches: Iterator[Batch], until: int) -> State:
         """Trains from the latest checkpoint's step to `until`, which is always saved."""
         first = self.checkpoints.latest_step
-        calls = self._calls(batches, first)
-        earlier: list[LossTerms] = []
+        earlier: LossTerms | None = None
         with _noting_signals() as stop:
             for step in range(first + 1, until + 1):
-                terms: list[LossTerms] = []
-                for _ in range(self.stepper.micro_batches):
-                    state, latest = self.stepper.advance(state, *next(calls))
-                    # Waiting for the previous call keeps one queued, so the device never idles.
-                    jax.block_until_ready(terms[-1:] or earlier)
-                    terms.append(latest)
+                state, terms = self.step(state, next(batches))
+                # Waiting for the step before keeps one queued, so the device never idles.
                 if earlier:
-                    self.progress.update(step - 1, self._finite_means(step - 1, earlier)["loss"])
+                    self.progress.update(step - 1, self._finite(step - 1, earlier)["loss"])
                 earlier, stopping = terms, _agree_to_stop(stop, step)
                 self._between_steps(step, state, terms, save=stopping or step == until)
                 if stopping and step < self.steps:
                     _log.info("Saved step %d. The same command resumes from there.", step)
                     hosts.wait()
                     raise KeyboardInterrupt
-        self.progress.update(until, self._finite_means(until, earlier)["loss"])
+        self.progress.update(until, self._finite(until, terms)["loss"])
         if until < self.steps and any(hosts.gather(stop.is_set())):
             raise KeyboardInterrupt  # It came while that last step was being saved.
         return state
 
-    def _calls(self, batches: Iterator[Batch], first_step: int) -> Iterator[tuple[Batch, int]]:
-        """Numbers the micro-batches, and forecasts the run from the pace of the early ones."""
-        first = first_step * self.stepper.micro_batches
-        started: float | None = None
-        for done, batch in enumerate(batches):
-            # The first call also loads the program and decodes frames, so it is not timed.
-            if done == 2:
-                started = time.monotonic()
-            elif started and (elapsed := time.monotonic() - started) > _FORECAST_SECONDS:
-                self.progress.forecast(elapsed / (done - 2) * self.stepper.micro_batches)
-                started = None
-            yield self.stepper.place(batch), first + done
-
-    def _between_steps(self, step: int, state: State, terms: list[LossTerms], save: bool) -> None:
+    def _between_steps(self, step: int, state: State, terms: LossTerms, save: bool) -> None:
         def due(interval: int) -> bool:
             return step % interval == 0 or step == self.steps
 
@@ -87,22 +66,22 @@ class Loop:
         saves = save or due(self.config.checkpoint_every)
         if not (validates or saves or due(self.config.log_every)):
             return
-        entry: dict[str, Any] = self._finite_means(step, terms)
+        entry: dict[str, Any] = self._finite(step, terms)
         if (validates or saves) and not _all_finite(state.variables):
             raise self._diverged(step)
         if self.validator and validates:
-            entry["validation"] = self.validator(step, model_variables(state.variables))
+            entry["validation"] = self.validator(step, state.final_variables)
         if self.log and (validates or due(self.config.log_every)):
             self.log.write(step, entry)
         # The checkpoint comes last: whatever precedes it is redone if the process dies.
         if saves:
-            self.checkpoints.save_latest(step, self.stepper.stored(state))
+            self.checkpoints.save_latest(step, state)
 
-    def _finite_means(self, step: int, terms: list[LossTerms]) -> dict[str, Any]:
-        means = {name: float(np.mean([part[name] for part in terms])) for name in terms[0]}
-        if not math.isfinite(means["loss"]):
+    def _finite(self, step: int, terms: LossTerms) -> dict[str, Any]:
+        values = {name: float(value) for name, value in terms.items()}
+        if not math.isfinite(values["loss"]):
             raise self._diverged(step)
-        return means
+        return values
 
     def _diverged(self, step: int) -> DrjaxError:
         saved = self.checkpoints.latest_step
@@ -114,7 +93,7 @@ class Loop:
 
 
 def _agree_to_stop(stop: threading.Event, step: int) -> bool:
-    """A signal reaches the processes at different steps, and all must save the same one."""
+    """Makes all processes stop at one step, though a signal reaches them at different ones."""
     is_due = jax.process_count() == 1 or step % _STEPS_BETWEEN_VOTES == 0
     return is_due and any(hosts.gather(stop.is_set()))
 

@@ -1,4 +1,4 @@
-"""Builds any Optax optimiser and schedule from their names."""
+"""Builds a recipe's optimiser, from an Optax object or from names that a flag can give."""
 
 import inspect
 from collections.abc import Callable
@@ -7,13 +7,20 @@ from typing import Any
 import jax
 import optax
 
-from drjax.config import OptimizerConfig
+from drjax.config import Optimizer, OptimizerConfig
 from drjax.errors import DrjaxError, check_options, check_switches
 from drjax.models.pretrained import PRETRAINED_MODULES
 
 
-def build_optimizer(config: OptimizerConfig, steps: int) -> optax.GradientTransformation:
-    """Clipping, L2 on the kernels, the named optimiser, and the backbone's own rate."""
+def build_optimizer(
+    config: OptimizerConfig | Optimizer, steps: int
+) -> optax.GradientTransformation:
+    """Chains clipping, L2 on the kernels, the named optimiser, and the backbone's own rate.
+
+    An Optax optimiser is used as it is.
+    """
+    if not isinstance(config, OptimizerConfig):
+        return optax.GradientTransformation(config.init, config.update)
     known = {"learning_rate": build_schedule(config, steps), "momentum": config.momentum}
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
@@ -24,7 +31,9 @@ def build_optimizer(config: OptimizerConfig, steps: int) -> optax.GradientTransf
 
 
 def build_schedule(config: OptimizerConfig, steps: int) -> optax.Schedule:
-    """The schedule starts or peaks at the learning rate, and spans the run."""
+    """Returns the given schedule, or a named one that spans the run from the learning rate."""
+    if callable(config.schedule):
+        return config.schedule
     schedule, rate = _from_optax("schedule", config.schedule), config.learning_rate
     warms_up = "peak_value" in inspect.signature(schedule).parameters
     known = {

@@ -12,20 +12,30 @@ from flax.traverse_util import flatten_dict
 
 import drjax
 from drjax import hosts
+from drjax._io.files import lock_or_refuse, write_json
 from drjax.config import Config
 from drjax.errors import DrjaxError
-from drjax.files import lock_or_refuse, write_json
 from drjax.inference.bundle import FOLDER_IN_RUN, Card, read_card
-from drjax.inference.locating import fold_folder
+from drjax.inference.resolving import fold_folder
 from drjax.recipes import as_json
+from drjax.training import hard_negatives
 from drjax.training.logs import EVENTS, LOG, TIMES
-from drjax.training.mistakes import MISTAKES
 from drjax.training.validation import PICTURE
 
 FORMAT_VERSION = 2
 RECORD, RUN_CARD, CHECKPOINTS = "run.json", "card.json", "checkpoints"
 _START, _LOCK = "start.json", "run.lock"
-_CONTENTS = (CHECKPOINTS, RUN_CARD, _START, FOLDER_IN_RUN, LOG, TIMES, EVENTS, PICTURE, MISTAKES)
+_CONTENTS = (
+    CHECKPOINTS,
+    RUN_CARD,
+    _START,
+    FOLDER_IN_RUN,
+    LOG,
+    TIMES,
+    EVENTS,
+    PICTURE,
+    hard_negatives.FOLDER,
+)
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 # These say how far, how often and on what machine; the rest say which run it is.
 # So may `decision`, which has no effect on the weights.
@@ -44,7 +54,7 @@ _MAY_CHANGE = {
 
 
 def check_kind(folder: Path, *, has_folds: bool) -> None:
-    """A folder is one run or a run of folds, so that --model is never in doubt."""
+    """Keeps a folder to one run or one run of folds, so that --model is never in doubt."""
     if (folder / RECORD).exists() if has_folds else fold_folder(folder, 0).exists():
         raise DrjaxError(
             f"{folder} holds another run, {'without' if has_folds else 'with'} data.split.folds. "
@@ -53,13 +63,13 @@ def check_kind(folder: Path, *, has_folds: bool) -> None:
 
 
 def stored_start(folder: Path) -> Card | None:
-    """The card of the model that a run began from, which need not be there to resume it."""
+    """Returns the card of the model that a run began from, which resuming then does not need."""
     return read_card(folder / _START) if _has_progress(folder) else None
 
 
 @contextlib.contextmanager
 def claim(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
-    """The main process holds the folder for all, which must see the same data and files."""
+    """Holds the folder in the main process, and checks that all see the same data and files."""
     with _hold(folder, config, fingerprint) if hosts.is_main() else contextlib.nullcontext():
         hosts.wait()
         if not hosts.agree((fingerprint, as_json(config), (folder / RECORD).exists())):
@@ -72,7 +82,7 @@ def claim(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _hold(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
-    """Unless it has a live run, another run or other files."""
+    """Locks the folder, unless it holds a live run, another run or other files."""
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / RECORD).exists():
         for name in _CONTENTS:
@@ -95,7 +105,7 @@ def record_run(
     start: Card | None = None,
     micro_batch: int | None = None,
 ) -> None:
-    """With `card`, a checkpoint can become a bundle before the run ends."""
+    """Writes run.json. With `card`, a checkpoint can become a bundle before the run ends."""
     if not hosts.is_main():
         return
     for name, content in ((RUN_CARD, card), (_START, start)):
@@ -128,7 +138,8 @@ def _check_same_run(folder: Path, config: Config, fingerprint: str) -> None:
         raise DrjaxError(f"{folder / RECORD} is damaged ({error}). Restore it.") from error
     now = flatten_dict(as_json(config), sep=".")
     # A field that is newer than the run had its default then.
-    before = flatten_dict(as_json(Config()), sep=".") | before
+    defaults = flatten_dict(as_json(Config()), sep=".")
+    before = {name: value for name, value in defaults.items() if name in now} | before
     differences = [
         f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"
         for name in sorted((before.keys() | now.keys()) - _MAY_CHANGE)

@@ -1,122 +1,183 @@
 """The training state, and the one jitted step that advances it."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from drjax.data import Batch
+from drjax.losses.terms import Loss
 from drjax.models.pretrained import Variables
-from drjax.tasks.base import LossTerms, Objective
-
-# The default schedule starts independent work early, which holds a third more memory.
-_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-# No atomic sums, and no choice of kernels by timing them.
-_DETERMINISTIC_OPTIONS: dict[str, Any] = {
-    "xla_gpu_deterministic_ops": True,
-    "xla_gpu_autotune_level": 0,
-}
-# The collection that holds a moving average of all the others.
-AVERAGE = "average"
+from drjax.tasks import task_type
+from drjax.tasks.base import Augment, LossTerms, Objective, Sums
 
 
 class State(NamedTuple):
-    variables: Variables
-    optimizer: optax.OptState
+    """All that a training step changes.
 
-
-def model_variables(variables: Variables) -> Variables:
-    """What is validated and shipped: the moving average, if the recipe keeps one."""
-    return variables.get(AVERAGE, variables)
-
-
-class Stepper:
-    """Data-parallel updates: the state is replicated over the mesh, and batches are split.
-
-    A step is `micro_batches` calls, whose mean gradient makes one update.
-    `average_steps` is the memory of the variables' moving average.
+    Attributes:
+        variables: the network's, as its `apply` takes them.
+        step: the number of updates so far.
+        ema: the exponential moving average of `variables`, if one is kept.
     """
 
-    def __init__(
-        self,
-        objective: Objective,
-        optimizer: optax.GradientTransformation,
-        mesh: Mesh,
-        *,
-        micro_batches: int = 1,
-        seed: int = 0,
-        average_steps: int | None = None,
-        deterministic: bool = False,
-    ) -> None:
-        self.micro_batches = micro_batches
-        self.replicated = NamedSharding(mesh, PartitionSpec())
-        self._objective, self._seed, self._average_steps = objective, seed, average_steps
-        self._optimizer: Any = optimizer
-        if micro_batches > 1:
-            self._optimizer = optax.MultiSteps(optimizer, micro_batches)
-        self._split = NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
-        options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
-        self.advance = jax.jit(
-            self._advance,
-            in_shardings=(self.replicated, self._split, None),
-            out_shardings=self.replicated,
-            donate_argnums=0,
-            compiler_options=options | (_DETERMINISTIC_OPTIONS if deterministic else {}),
+    variables: Variables
+    optimizer: optax.OptState
+    step: Int[Array, ""]
+    ema: Variables | None = None
+
+    @property
+    def final_variables(self) -> Variables:
+        """The variables to validate and to ship: the EMA, if one is kept."""
+        return self.variables if self.ema is None else self.ema
+
+
+TrainStep = Callable[[State, Batch, PRNGKeyArray], tuple[State, LossTerms]]
+
+
+def init_state(
+    variables: Variables, optimizer: optax.GradientTransformation, *, ema: bool = False
+) -> State:
+    """Returns the state before the first step. `ema` makes room for a moving average."""
+    average = jax.tree.map(jnp.array, variables) if ema else None
+    return State(variables, optimizer.init(variables["params"]), jnp.zeros((), jnp.int32), average)
+
+
+def make_train_step(
+    module: nn.Module,
+    optimizer: optax.GradientTransformation,
+    loss: Loss | None = None,
+    *,
+    head: str | None = None,
+    micro_batches: int = 1,
+    ema_steps: int = 100,
+    augment: Augment | None = None,
+) -> TrainStep:
+    """Returns the jitted function `step(state, batch, key)`, which gives a new state and metrics.
+
+    A batch is a dict. Its `image` is `[batch, height, width, 3]`, normalised or uint8. Its truth is
+    `label`, `[batch, height, width]` with 0 for background, or `masks`, `[batch, height, width,
+    classes]`. An optional `valid` goes to the loss. The metrics hold the `loss`.
+
+    The step runs wherever its arguments lie, so it follows their sharding.
+
+    Args:
+        module: any Linen module that is called as `module(images, train=...)`.
+        loss: a function `loss(logits, targets)`, which is also given `valid` and `activation` if it
+            takes them. `FasterRCNN` has its own, for `boxes`, `labels` and `annotated`.
+        head: "softmax" or "sigmoid". By default it follows from the number of masks, or else from
+            the module's `head` field, or else is a softmax.
+        micro_batches: the network sees the batch in this many parts, to save memory. The loss
+            still covers the whole batch, but batch norm covers a part.
+        ema_steps: the memory of the moving average, if the state has one.
+        augment: turns a key and one example into the example to learn from.
+    """
+    objective = task_type(type(module)).objective(module, loss, head)
+    if augment is not None:
+        objective = augmented(objective, augment)
+
+    @jax.jit
+    def step(state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, LossTerms]:
+        example_key, network_key = jax.random.split(key)
+        if augment is not None:
+            # An example has its own key, so splitting the batch changes no augmentation.
+            batch = {**batch, "key": jax.random.split(example_key, len(batch["image"]))}
+        gradients, terms, variables = (
+            _gradients(objective, state.variables, batch, network_key)
+            if micro_batches == 1
+            else _accumulated_gradients(
+                objective, state.variables, batch, network_key, micro_batches
+            )
         )
-
-    def start(self, state: State) -> State:
-        """Puts a stored state on the mesh, with room to accumulate gradients."""
-        # Copies, since a step overwrites its state in place.
-        state = jax.tree.map(np.array, self._with_room(state))
-        return jax.make_array_from_process_local_data(self.replicated, state)
-
-    def place(self, batch: Batch) -> Batch:
-        """Joins this process's part of a batch with the other processes' parts."""
-        if jax.process_count() == 1:
-            return batch
-        return jax.make_array_from_process_local_data(self._split, batch)
-
-    def compile(self, shapes: State, batch: Any) -> Any:
-        """Compiles `advance` ahead of its first call, from a stored state's shapes."""
-        placed = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.replicated),
-            jax.eval_shape(self._with_room, shapes),
-        )
-        return self.advance.lower(placed, batch, 0).compile()
-
-    def stored(self, state: State) -> State:
-        """Between steps nothing is accumulated, so a checkpoint suits any micro-batch size."""
-        optimizer: Any = state.optimizer
-        return (
-            state._replace(optimizer=optimizer.inner_opt_state) if self.micro_batches > 1 else state
-        )
-
-    def _with_room(self, state: State) -> State:
-        if self.micro_batches == 1:
-            return state
-        room = self._optimizer.init(state.variables["params"])
-        return state._replace(optimizer=room._replace(inner_opt_state=state.optimizer))
-
-    def _advance(self, state: State, batch: Batch, call: Int[Array, ""]) -> tuple[State, LossTerms]:
-        # The key comes from the call's number, so a resumed run draws what an unbroken one would.
-        key = jax.random.fold_in(jax.random.key(self._seed), call)
-
-        def loss(params: Any) -> tuple[Array, tuple[LossTerms, Variables]]:
-            terms, changed = self._objective({**state.variables, "params": params}, batch, key)
-            total = jnp.stack(list(terms.values())).sum()
-            return total, ({"loss": total, **terms}, changed)
-
-        params = state.variables["params"]
-        gradients, (terms, changed) = jax.grad(loss, has_aux=True)(params)
-        updates, optimizer = self._optimizer.update(gradients, state.optimizer, params)
-        variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
-        if self._average_steps:
-            average = variables.pop(AVERAGE)
+        updates, optimizer_state = optimizer.update(gradients, state.optimizer, variables["params"])
+        variables = {**variables, "params": optax.apply_updates(variables["params"], updates)}
+        ema = state.ema
+        if ema is not None:
             # Early on the memory is shorter, so that the initial weights are soon forgotten.
-            memory = jnp.minimum(self._average_steps * self.micro_batches, 1 + call / 10)
-            variables[AVERAGE] = optax.incremental_update(dict(variables), average, 1 / memory)
-        return State(variables, optimizer), terms
+            memory = jnp.minimum(ema_steps, 1 + state.step / 10)
+            ema = optax.incremental_update(variables, ema, 1 / memory)
+        metrics = {"loss": _total(terms), **terms}
+        return State(variables, optimizer_state, state.step + 1, ema), metrics
+
+    return step
+
+
+def augmented(objective: Objective, augment: Augment) -> Objective:
+    """Returns the objective of batches that are yet to be augmented, each example by its `key`."""
+
+    def measure(variables: Variables, batch: Batch, key: PRNGKeyArray) -> tuple[Sums, Variables]:
+        examples = {name: value for name, value in batch.items() if name != "key"}
+        # Without the barrier, XLA repeats the resampling inside each operation that reads it.
+        prepared = jax.lax.optimization_barrier(jax.vmap(augment)(batch["key"], examples))
+        return objective.measure(variables, prepared, key)
+
+    return objective._replace(measure=measure)
+
+
+def _total(terms: LossTerms) -> Float[Array, ""]:
+    return jnp.stack(list(terms.values())).sum()
+
+
+def _gradients(
+    objective: Objective, variables: Variables, batch: Batch, key: PRNGKeyArray
+) -> tuple[Any, LossTerms, Variables]:
+    """Returns the gradients, the terms of the loss, and the variables with new statistics."""
+
+    def loss(params: Any) -> tuple[Array, tuple[LossTerms, Variables]]:
+        sums, changed = objective.measure({**variables, "params": params}, batch, key)
+        terms = objective.terms(sums)
+        return _total(terms), (terms, changed)
+
+    gradients, (terms, changed) = jax.grad(loss, has_aux=True)(variables["params"])
+    return gradients, terms, {**variables, **changed}
+
+
+def _accumulated_gradients(
+    objective: Objective, variables: Variables, batch: Batch, key: PRNGKeyArray, count: int
+) -> tuple[Any, LossTerms, Variables]:
+    """Returns what `_gradients` does, while holding the activations of one part at a time.
+
+    An overlap loss is no mean over examples, so the parts' own gradients would not add up to its
+    gradient. A first pass measures the whole batch, which gives the loss's slope in each measured
+    sum. A second pass carries those slopes back through the network. Where they don't depend on
+    the network, as for cross-entropy, the compiler drops it from the first pass.
+    """
+    if len(batch["image"]) % count:
+        raise ValueError(f"A batch of {len(batch['image'])} can't be split in {count} equal parts.")
+
+    # Each part takes every so many examples, so that it still lies on all of the batch's devices.
+    def split(x: Array) -> Array:
+        return x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1)
+
+    def terms_of(sums: Sums) -> LossTerms:
+        joined = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), sums)
+        return objective.terms(joined)
+
+    parts = jax.tree.map(split, batch), jax.random.split(key, count)
+    sums = jax.lax.map(lambda part: objective.measure(variables, *part)[0], parts)
+    slopes = _floats(jax.grad(lambda sums: _total(terms_of(sums)), allow_int=True)(sums))
+
+    def add_part(carry: Any, inputs: Any) -> tuple[Any, Sums]:
+        (total, current), (part, own_slopes) = carry, inputs
+
+        def linearised(params: Any) -> tuple[Array, tuple[Sums, Variables]]:
+            own, changed = objective.measure({**current, "params": params}, *part)
+            products = map(jnp.vdot, own_slopes, _floats(own))
+            return functools.reduce(jnp.add, products), (own, changed)
+
+        gradients, (own, changed) = jax.grad(linearised, has_aux=True)(variables["params"])
+        return (jax.tree.map(jnp.add, total, gradients), {**current, **changed}), own
+
+    statistics = {name: tree for name, tree in variables.items() if name != "params"}
+    start = jax.tree.map(jnp.zeros_like, variables["params"]), statistics
+    (gradients, statistics), sums = jax.lax.scan(add_part, start, (parts, slopes))
+    return gradients, terms_of(sums), {**variables, **statistics}
+
+
+def _floats(tree: Any) -> list[Array]:
+    return [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]

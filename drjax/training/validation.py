@@ -1,42 +1,41 @@
-"""Scores a network on the validation photos while it trains."""
+"""Scores a network on the validation photos while it trains, and fits its thresholds there."""
 
-import dataclasses
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from drjax import hosts
-from drjax.data.builders import Record
-from drjax.data.dataset import Dataset
 from drjax.evaluation.scoring import Scores, score_photos
 from drjax.inference.bundle import Bundle, Card
 from drjax.inference.predictor import Predictor
 from drjax.models.pretrained import Variables
 from drjax.reports.pictures import save_picture
 from drjax.reports.tables import percent
-from drjax.tasks.base import Task
+from drjax.tasks import scoring_task
 from drjax.training.checkpoints import Checkpoints
+from drjax.training.photos import RunPhotos
 
 _log = logging.getLogger(__name__)
 PICTURE = "validation.png"
 
 
-@dataclasses.dataclass(frozen=True)
 class Validator:
     """Scores as `evaluate` does, but without the CRF and the slower metrics."""
 
-    dataset: Dataset
-    records: Sequence[Record]
-    task: Task
-    card: Card
-    checkpoints: Checkpoints
-    folder: Path
+    def __init__(
+        self, photos: RunPhotos, card: Card, checkpoints: Checkpoints, folder: Path
+    ) -> None:
+        self.photos, self.card, self.checkpoints, self.folder = photos, card, checkpoints, folder
+        self.task = scoring_task(card.model, card.classes)
+
+    def predictor(self, variables: Variables) -> Predictor:
+        return Predictor(Bundle(self.card, variables), self.task, crf=False)
 
     def __call__(self, step: int, variables: Variables) -> dict[str, Any]:
         """Keeps the best variables with their picture, and returns the scores to log."""
-        predictor = Predictor(Bundle(self.card, variables), self.task, crf=False)
-        scores = validation_scores(self.dataset, self.records, predictor)
+        scores = _scores(self.photos, self.predictor(variables))
         rank = self.task.rank(scores.metrics)
         if rank is not None:
             self.checkpoints.offer_best(step, variables, rank)
@@ -45,8 +44,9 @@ class Validator:
         return {"score": rank, **_report(step, scores)}
 
 
-def validation_scores(dataset: Dataset, records: Sequence[Record], predictor: Predictor) -> Scores:
-    return score_photos(dataset, records, lambda _, image: predictor(image), detailed=False)
+def _scores(photos: RunPhotos, predictor: Predictor) -> Scores:
+    classes = photos.dataset.classes
+    return score_photos(photos.validation, classes, lambda _, x: predictor(x), detailed=False)
 
 
 def _report(step: int, scores: Scores) -> dict[str, Any]:
@@ -73,3 +73,34 @@ def _report(step: int, scores: Scores) -> dict[str, Any]:
             ", ".join(unmarked),
         )
     return kept
+
+
+_RANGE = (0.05, 0.95)
+# A few photos can't tell apart thresholds whose Dice is this close.
+_AS_GOOD = 0.99
+
+
+def fit_thresholds(photos: RunPhotos, predictor: Predictor) -> dict[str, float] | None:
+    """Picks, of the thresholds with nearly the best Dice, the nearest to 0.5.
+
+    A class without hits gets none.
+    """
+    if not predictor.task.has_thresholds:
+        _log.info("A softmax marks each pixel's likeliest class, so no threshold is fitted.")
+        return None
+    if not photos.validation:
+        _log.warning("There are no validation photos to fit thresholds on.")
+        return None
+    metrics = _scores(photos, predictor).metrics
+    fitted = {}
+    for name, curve in metrics["precision_recall"].items():
+        thresholds = np.array(curve["thresholds"])
+        precision, recall = np.nan_to_num(np.array([curve["precision"], curve["recall"]], float))
+        dice = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
+        dice[(thresholds < _RANGE[0]) | (thresholds > _RANGE[1])] = 0
+        if dice.any():
+            good = thresholds[dice >= _AS_GOOD * dice.max()]
+            fitted[name] = float(good[np.abs(good - 0.5).argmin()])
+    listed = ", ".join(f"{name} {value:g}" for name, value in fitted.items())
+    _log.info("Thresholds fitted on %d validation photos: %s.", metrics["photos"], listed or "none")
+    return fitted

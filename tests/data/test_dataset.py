@@ -8,6 +8,7 @@ import pytest
 
 from drjax.classes import CLASSES
 from drjax.data import synthetic
+from drjax.data.cache import framed
 from drjax.data.framing import Framing
 from drjax.data.sources import open_dataset
 from drjax.errors import DrjaxError
@@ -20,20 +21,20 @@ def zipped(root, target):
 
 def test_photos_and_masks_come_back_as_saved(idrid, empty_cache):
     dataset = open_dataset(idrid)
-    assert [record.split for record in dataset.records] == ["train"] * 6 + ["test"] * 3
-    for number, record in enumerate(dataset.records, 1):
+    assert [sample.split for sample in dataset.samples] == ["train"] * 6 + ["test"] * 3
+    for number, sample in enumerate(dataset.samples, 1):
         image, planes = drawing(number)
-        frame = dataset.read(record)
-        assert record.name == f"IDRiD_{number:02}.jpg"
-        assert np.abs(frame.image.astype(int) - image).mean() < 3
-        np.testing.assert_array_equal(frame.planes(), planes)
-        assert record.pixels == planes.sum((1, 2)).tolist()
-    assert all(dataset.records[0].graded)
+        decoded, masks = sample.read()
+        assert sample.name == f"IDRiD_{number:02}.jpg"
+        assert np.abs(decoded.astype(int) - image).mean() < 3
+        np.testing.assert_array_equal(masks, planes)
+        assert sample.pixels == tuple(planes.sum((1, 2)))
+    assert all(dataset.samples[0].annotated)
     assert "tensorflow" not in sys.modules
 
 
 def test_every_way_to_point_at_idrid_is_the_same_data_set(idrid, tmp_path, empty_cache):
-    records = open_dataset(idrid).records
+    samples = open_dataset(idrid).samples
     (tmp_path / "zips").mkdir()
     archive = zipped(idrid, tmp_path / "zips" / "A. Segmentation")
     shutil.copytree(idrid, tmp_path / "kaggle" / "A.%20Segmentation" / idrid.name)
@@ -43,22 +44,22 @@ def test_every_way_to_point_at_idrid_is_the_same_data_set(idrid, tmp_path, empty
     with zipfile.ZipFile(archive, "a") as file:
         file.writestr(f"__MACOSX/{idrid.name}/{MASKS}/._x.tif", "junk")
     for source in (archive, tmp_path / "zips", idrid.parent, tmp_path / "kaggle"):
-        assert open_dataset(source).records == records
+        assert open_dataset(source).samples == samples
     assert len(list((empty_cache / "drjax").iterdir())) == 1
 
 
 def test_a_corrected_mask_is_picked_up(idrid):
-    assert open_dataset(idrid).records[0].pixels[0] != 1
+    assert open_dataset(idrid).samples[0].pixels[0] != 1
     dot = np.zeros((120, 170), bool)
     dot[5, 5] = True
     save(red_palette(dot), mask_path(idrid, 1, "MA"))
-    assert open_dataset(idrid).records[0].pixels[0] == 1
+    assert open_dataset(idrid).samples[0].pixels[0] == 1
 
 
 @pytest.mark.parametrize("missing", [PHOTOS, MASKS])
 def test_without_a_test_folder_only_training_photos_remain(idrid, missing):
     shutil.rmtree(idrid / missing / TEST)
-    assert {record.split for record in open_dataset(idrid).records} == {"train"}
+    assert {sample.split for sample in open_dataset(idrid).samples} == {"train"}
 
 
 @pytest.mark.parametrize(
@@ -104,13 +105,13 @@ def test_without_a_source_the_variable_then_the_tfds_directory_is_used(
     manual = empty_cache / "downloads" / "manual"
     manual.mkdir(parents=True)
     zipped(idrid, manual / "A. Segmentation")
-    records = open_dataset().records
+    samples = open_dataset().samples
     shutil.rmtree(manual)
-    assert open_dataset().records == records
+    assert open_dataset().samples == samples
 
     mask_path(idrid, 1, "MA").unlink()
     monkeypatch.setenv("DRJAX_DATA", str(idrid))
-    assert open_dataset().records != records
+    assert open_dataset().samples != samples
     monkeypatch.delenv("DRJAX_DATA")
     with pytest.raises(DrjaxError, match="2 different copies"):
         open_dataset()
@@ -119,16 +120,16 @@ def test_without_a_source_the_variable_then_the_tfds_directory_is_used(
 def test_patches_are_the_quadrants_of_the_resized_photo_and_keep_its_split(shared_idrid):
     native = open_dataset(shared_idrid)
     whole, patches = (
-        native.framed(Framing("resized", 1 / 8)),
-        native.framed(Framing("patches", 1 / 16)),
+        framed(native, Framing("resized", 1 / 8)),
+        framed(native, Framing("patches", 1 / 16)),
     )
-    assert [(r.name, r.split) for r in patches.records] == [
-        (r.name, r.split) for r in native.records for _ in range(4)
+    assert [(r.name, r.split) for r in patches] == [
+        (r.name, r.split) for r in native.samples for _ in range(4)
     ]
-    frame, quadrant = whole.read(whole.records[0]), patches.read(patches.records[1])
-    assert frame.image.shape == (128, 256, 3)
-    np.testing.assert_array_equal(quadrant.image, frame.image[:64, 128:])
-    np.testing.assert_array_equal(quadrant.planes(), frame.planes()[:, :64, 128:])
+    (image, masks), quadrant = whole[0].read(), patches[1].read()
+    assert image.shape == (128, 256, 3)
+    np.testing.assert_array_equal(quadrant[0], image[:64, 128:])
+    np.testing.assert_array_equal(quadrant[1], masks[:, :64, 128:])
 
 
 @pytest.fixture
@@ -151,13 +152,13 @@ def diaretdb1(tmp_path):
 
 def test_diaretdb1_is_thresholded_at_189_with_the_disc_ungraded(diaretdb1):
     dataset = open_dataset(diaretdb1.parent)
-    assert [(r.split, r.name[-5]) for r in dataset.records] == [
+    assert [(r.split, r.name[-5]) for r in dataset.samples] == [
         ("train", "2"),
         ("test", "1"),
         ("test", "3"),
     ]
-    assert dataset.records[0].graded == (True, True, True, True, False)
-    marked = np.argwhere(dataset.read(dataset.records[0]).planes()).tolist()
+    assert dataset.samples[0].annotated == (True, True, True, True, False)
+    marked = np.argwhere(dataset.samples[0].read()[1]).tolist()
     assert marked == [[plane, 10 + plane, column] for plane in range(4) for column in (2, 3)]
 
 
@@ -169,16 +170,16 @@ def test_a_missing_diaretdb1_map_is_named(diaretdb1):
 
 def test_synthetic_photos_are_seeded_and_hold_every_class():
     dataset = open_dataset("synthetic")
-    assert np.all(np.sum([record.pixels for record in dataset.records[:5]], axis=0) > 0)
-    assert len({record.digest for record in dataset.records}) == 52
-    np.testing.assert_array_equal(dataset.read(dataset.records[3]).image, synthetic.draw(3)[0])
+    assert np.all(np.sum([sample.pixels for sample in dataset.samples[:5]], axis=0) > 0)
+    assert len({sample.digest for sample in dataset.samples}) == 52
+    np.testing.assert_array_equal(dataset.samples[3].read_image(), synthetic.draw(3)[0])
 
 
 def test_the_real_idrid(real_idrid):
-    records = open_dataset(real_idrid).records
-    assert [record.split for record in records] == ["train"] * 54 + ["test"] * 27
-    assert {tuple(record.size) for record in records} == {(2848, 4288)}
-    holds = np.array([record.pixels for record in records]) > 0
+    samples = open_dataset(real_idrid).samples
+    assert [sample.split for sample in samples] == ["train"] * 54 + ["test"] * 27
+    assert {tuple(sample.size) for sample in samples} == {(2848, 4288)}
+    holds = np.array([sample.pixels for sample in samples]) > 0
     assert holds.sum() == 363
     assert holds[:, CLASSES.index("SE")].sum() == 40
-    assert records[80].pixels[CLASSES.index("EX")] == 312_918
+    assert samples[80].pixels[CLASSES.index("EX")] == 312_918

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from drjax.data import frame_store
-from drjax.data.dataset import Frame
+from drjax.data.dataset import Sample
 from tests.trees import drawing
 
 
@@ -13,13 +13,16 @@ def test_frames_come_back_whole_and_are_decoded_once_while_there_is_room(
     monkeypatch.setattr(frame_store, "_MOST_BYTES", room)
     reads = []
 
-    def read(index):
-        reads.append(index)
-        return Frame(drawing(index)[0], np.packbits(drawing(index)[1], -1), soft=False)
+    def sample(number):
+        def read_image():
+            reads.append(number)
+            return drawing(number)[0]
 
-    store = frame_store.FrameStore(read)
+        return Sample("", "train", "", (), read_image, lambda size: drawing(number)[1])
+
+    store = frame_store.FrameStore(list(map(sample, range(4))))
     for index in (1, 2, 3, 1, 2, 3):
-        frame = store(index)
-        np.testing.assert_array_equal(frame.image, drawing(index)[0])
-        np.testing.assert_array_equal(frame.planes(), drawing(index)[1])
+        image, masks = store.read(index, slice(5, 90), slice(13, 150))
+        np.testing.assert_array_equal(image, drawing(index)[0][5:90, 13:150])
+        np.testing.assert_array_equal(masks, drawing(index)[1][:, 5:90, 13:150])
     assert reads == expected

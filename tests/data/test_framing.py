@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from drjax.data.framing import Framing, resize_mask
-from drjax.data.search import find_collection
+from drjax.data.datasets import find_dataset
+from drjax.data.framing import Framing
+from drjax.data.synthetic import draw
+from drjax.data.views import resize_mask
 
 
 def lost_regions(mask, size):
@@ -32,6 +34,14 @@ def test_specks_survive_a_resize(seed):
     assert lost_regions(mask, (64, 128)) == 0
 
 
+@pytest.mark.parametrize("name", ["full", "resized", "retina"])
+def test_training_and_inference_see_the_same_pixels(name):
+    photo, masks = draw(0)
+    framing = Framing(name, 0.2)
+    ((frame, _),) = framing.frames(photo, masks)
+    np.testing.assert_array_equal(frame, framing.view(photo).image)
+
+
 def test_a_large_lesion_keeps_its_area():
     rows, columns = np.ogrid[:356, :536]
     disc = np.hypot(rows - 170, columns - 250) < 40
@@ -39,5 +49,5 @@ def test_a_large_lesion_keeps_its_area():
 
 
 def test_real_microaneurysms_survive_the_papers_resize(real_idrid):
-    for photo in find_collection(Path(real_idrid)).splits["train"][:6]:
-        assert lost_regions(photo.read().planes[0], (1024, 2048)) == 0
+    for photo in find_dataset(Path(real_idrid)).samples[:6]:
+        assert lost_regions(photo.read()[1][0], (1024, 2048)) == 0

@@ -1,6 +1,5 @@
 """A user's own data set: each layout and manifest must give the same photos and masks."""
 
-import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -13,6 +12,7 @@ from PIL import Image
 from drjax.classes import CLASSES
 from drjax.config import LesionFreeConfig, SplitConfig
 from drjax.data import listing
+from drjax.data.cache import framed
 from drjax.data.framing import Framing, TypicalPhoto
 from drjax.data.retina import find_retina
 from drjax.data.sources import open_dataset
@@ -25,11 +25,11 @@ NUMBERS = (1, 2, 12)
 
 def assert_holds_the_drawings(source, numbers=NUMBERS):
     dataset = open_dataset(source)
-    assert (dataset.classes, len(dataset.records)) == (CLASSES, len(numbers))
-    for record in dataset.records:
-        image, planes = drawing(int(record.name.split("eye")[1].split(".")[0]))
-        np.testing.assert_array_equal(dataset.read(record).image, image)
-        np.testing.assert_array_equal(dataset.read(record).planes(), planes)
+    assert (dataset.classes, len(dataset.samples)) == (CLASSES, len(numbers))
+    for sample in dataset.samples:
+        image, planes = drawing(int(sample.name.split("eye")[1].split(".")[0]))
+        np.testing.assert_array_equal(sample.read_image(), image)
+        np.testing.assert_array_equal(sample.read()[1], planes)
     return dataset
 
 
@@ -52,10 +52,10 @@ def test_folder_layouts(tmp_path, photo, mask, split):
     root = write_own(tmp_path / "set", NUMBERS, photo=photo, mask=mask)
     for junk in (".DS_Store", "._eye1.png", "Thumbs.db"):
         (root / photo.format("x")).with_name(junk).write_bytes(b"junk")
-    records = assert_holds_the_drawings(root).records
-    assert {record.split for record in records} == {split}
+    samples = assert_holds_the_drawings(root).samples
+    assert {sample.split for sample in samples} == {split}
     assert (
-        open_dataset(shutil.make_archive(tmp_path / "z", "zip", tmp_path, "set")).records == records
+        open_dataset(shutil.make_archive(tmp_path / "z", "zip", tmp_path, "set")).samples == samples
     )
 
 
@@ -96,15 +96,15 @@ def manifest_rows(root):
 def test_a_manifest_as_excel_saves_it_is_the_clean_one(tmp_path):
     rows = manifest_rows(write_own(tmp_path, NUMBERS))
     (tmp_path / "clean.csv").write_text("\n".join(map(",".join, rows)))
-    records = assert_holds_the_drawings(tmp_path / "clean.csv").records
-    assert [(r.split, r.patient) for r in records] == [("test", "b"), *[("train", "a")] * 2]
+    samples = assert_holds_the_drawings(tmp_path / "clean.csv").samples
+    assert [(r.split, r.patient) for r in samples] == [("test", "b"), *[("train", "a")] * 2]
     lines = [" ;".join(row).swapcase().replace("/", "\\") for row in rows]
     (tmp_path / "Excel.CSV").write_text("\r\n;;;\r\n".join([*lines, ""]), "utf-8-sig", newline="")
-    assert open_dataset(tmp_path / "Excel.CSV").records == records
+    assert open_dataset(tmp_path / "Excel.CSV").samples == samples
     # Found on its own, and with the folders' masks.
     short = [f"{row[0].removeprefix('images/')[:-4]},{row[6]},{row[7]}" for row in rows[1:]]
     (tmp_path / "manifest.csv").write_text("\n".join(["Image,Split,Patient ID", *short]))
-    assert open_dataset(tmp_path).records == records
+    assert open_dataset(tmp_path).samples == samples
 
 
 @pytest.mark.parametrize(
@@ -136,21 +136,21 @@ def test_classes_are_ungraded_for_the_set_or_a_photo_and_a_missing_disc_is_never
     (tmp_path / "manifest.csv").write_text('photo,ungraded\neye1,\neye2,"ma, SE"')
     dataset = open_dataset(tmp_path)
     assert dataset.classes == ("MA", "HE", "SE", "OD")
-    assert [r.graded for r in dataset.records] == [(1, 1, 1, 0), (0, 1, 0, 1)]
-    assert dataset.read(dataset.records[1]).planes().any((1, 2)).tolist() == [0, 1, 0, 1]
-    framed = dataset.framed(Framing("retina", 0.1))
-    assert [r.graded for r in framed.records] == [r.graded for r in dataset.records]
+    assert [r.annotated for r in dataset.samples] == [(1, 1, 1, 0), (0, 1, 0, 1)]
+    assert dataset.samples[1].read()[1].any((1, 2)).tolist() == [0, 1, 0, 1]
+    frames = framed(dataset, Framing("retina", 0.1))
+    assert [r.annotated for r in frames] == [r.annotated for r in dataset.samples]
 
 
 def test_sources_with_other_classes_are_aligned(tmp_path, shared_idrid, shared_healthy):
     write_own(tmp_path, [20], names=("drusen", "Haemorrhages", None, None, None))
     dataset = open_dataset([tmp_path, shared_idrid, shared_healthy], LesionFreeConfig(enabled=True))
     assert dataset.classes == (*CLASSES, "drusen")
-    graded = {record.name: record.graded for record in dataset.records}
+    graded = {sample.name: sample.annotated for sample in dataset.samples}
     assert graded["eye20.png"] == (0, 1, 0, 0, 0, 1)
     assert graded["IDRiD_01.jpg"] == (1, 1, 1, 1, 1, 0)
     assert graded["healthy_0.png"] == (1, 1, 1, 1, 0, 1)
-    planes = dataset.read(next(r for r in dataset.records if r.name == "eye20.png")).planes()
+    planes = next(r for r in dataset.samples if r.name == "eye20.png").read()[1]
     np.testing.assert_array_equal(planes[[5, 1]], drawing(20)[1][:2])
 
 
@@ -163,11 +163,11 @@ def test_a_mask_is_paired_by_its_whole_name_and_its_folder(tmp_path):
             mask=f"masks/{patient}/left_{{1}}.png",
         )
     dataset = open_dataset(tmp_path)
-    assert [(r.name, r.patient) for r in dataset.records] == [
+    assert [(r.name, r.patient) for r in dataset.samples] == [
         ("ann/left.png", "ann"),
         ("bob/left.png", "bob"),
     ]
-    np.testing.assert_array_equal(dataset.read(dataset.records[1]).planes(), drawing(2)[1])
+    np.testing.assert_array_equal(dataset.samples[1].read()[1], drawing(2)[1])
     save(drawing(1)[1][0], tmp_path / "masks/ann/MA/left_2.png")
     save(drawing(1)[1][0], tmp_path / "masks/left_MA.png")
     with pytest.raises(DrjaxError, match=r"(?s)left_2\.png has no photo.*could be the mask of"):
@@ -188,7 +188,7 @@ def paired_eyes(tmp_path_factory):
         stem = f"p{number // 2}_{('left', 'right')[number % 2]}"
         write_own(root, [number], photo=f"images/{stem}.png", mask=f"masks/{stem}_{{1}}.png")
     save(Image.fromarray(drawing(0)[0]).resize((153, 108)), root / "images/copy.jpg", quality=80)
-    return open_dataset(root).records
+    return open_dataset(root).samples
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -221,7 +221,7 @@ def test_a_corrected_mask_is_picked_up_and_no_tag_reaches_the_cache(tmp_path, em
     save_dicom(drawing(1)[0], root / "images/eye1.dcm")
     assert_holds_the_drawings(root)
     save(np.eye(120, 170, dtype=bool), root / "masks/MA/eye1.png")
-    assert open_dataset(root).records[0].pixels[0] == 120
+    assert open_dataset(root).samples[0].pixels[0] == 120
     files = [file for file in empty_cache.rglob("*") if file.is_file()]
     shards = [ArrayRecordReader(str(file)) for file in files if "array_record" in file.name]
     examples = [example for shard in shards for example in shard.read_all()]
@@ -234,9 +234,12 @@ def test_mixed_sizes_train_at_the_scale_that_prediction_uses(tmp_path):
     typical = TypicalPhoto((120, 170), find_retina(image).diameter)
     save(image.repeat(2, 0).repeat(2, 1), tmp_path / "images/large.png")
     save(planes[1].repeat(2, 0).repeat(2, 1), tmp_path / "masks/large_HE.png")
-    framed = open_dataset(tmp_path).framed(Framing("full", 1, typical))
-    assert framed.records[0].size == [120, 170]
-    assert framed.records[0].pixels[0] == pytest.approx(planes[1].sum(), rel=0.15)
+    dataset, framing = open_dataset(tmp_path), Framing("full", 1, typical)
+    (frame,) = framed(dataset, framing)
+    assert frame.size == (120, 170)
+    assert frame.pixels[0] == pytest.approx(planes[1].sum(), rel=0.15)
+    seen = framing.view(dataset.samples[0].read_image())
+    assert frame.read_image().sum() == pytest.approx(seen.image.sum(), rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -265,7 +268,7 @@ def test_a_patient_is_found_whatever_the_folders_and_never_spans_splits_or_sourc
             photo=f"{place}.png",
             mask=place.replace("images", "masks") + "_{1}.png",
         )
-    assert {record.patient for record in open_dataset(tmp_path / "a").records} == {"p7"}
+    assert {sample.patient for sample in open_dataset(tmp_path / "a").samples} == {"p7"}
     write_own(tmp_path / "b", [5], photo="images/2023/P7_left.png", mask="masks/P7_left_{1}.png")
     with pytest.raises(DrjaxError, match="two --data sources, have one patient's name"):
         open_dataset([tmp_path / "a", tmp_path / "b"])
@@ -273,7 +276,7 @@ def test_a_patient_is_found_whatever_the_folders_and_never_spans_splits_or_sourc
     with pytest.raises(DrjaxError, match="are of one patient"):
         open_dataset(tmp_path / "a")
     (tmp_path / "a/dataset.toml").write_text("patient = ''")
-    assert len(open_dataset(tmp_path / "a").records) == 3
+    assert len(open_dataset(tmp_path / "a").samples) == 3
 
 
 def test_a_column_that_only_says_ungraded_keeps_the_folders_masks(tmp_path):
@@ -281,8 +284,8 @@ def test_a_column_that_only_says_ungraded_keeps_the_folders_masks(tmp_path):
     (tmp_path / "manifest.csv").write_text(
         f"photo,drusen\n{tmp_path}/images/../images/eye1.png,\neye2,Ungraded"
     )
-    one, two = open_dataset(tmp_path).records
-    assert (one.graded, two.graded, all(one.pixels)) == ((True, True), (True, False), True)
+    one, two = open_dataset(tmp_path).samples
+    assert (one.annotated, two.annotated, all(one.pixels)) == ((True, True), (True, False), True)
 
 
 @pytest.mark.parametrize(
@@ -307,7 +310,7 @@ def test_what_would_mislabel_a_photo_is_refused(tmp_path, file, text, message):
 def test_a_photo_marked_only_in_an_unknown_format_is_not_taken_for_healthy(tmp_path):
     write_own(tmp_path, [1])
     (tmp_path / "masks/eye1.json").touch()
-    assert len(open_dataset(tmp_path).records) == 1
+    assert len(open_dataset(tmp_path).samples) == 1
     save(drawing(2)[0], tmp_path / "images/eye2.png")
     (tmp_path / "masks/eye2_MA.json").touch()
     with pytest.raises(DrjaxError, match=r"eye2_MA\.json is in a format"):
@@ -321,7 +324,7 @@ def test_a_prefix_before_the_eye_is_not_taken_for_the_one_patient(tmp_path):
     with pytest.raises(DrjaxError, match="10 of the 10 photos are of one patient, 'fundus'"):
         open_dataset(tmp_path)
     (tmp_path / "dataset.toml").write_text("patient = ''")
-    assert {record.patient for record in open_dataset(tmp_path).records} == {""}
+    assert {sample.patient for sample in open_dataset(tmp_path).samples} == {""}
 
 
 def test_a_zipped_idrid_is_not_hidden_by_other_masks(idrid, empty_cache):
@@ -330,12 +333,3 @@ def test_a_zipped_idrid_is_not_hidden_by_other_masks(idrid, empty_cache):
     assert open_dataset().name == "idrid"
     with pytest.raises(DrjaxError, match="Give one to --data"):
         open_dataset(manual)
-
-
-def test_a_cache_without_likenesses_is_built_again(idrid, empty_cache):
-    records = open_dataset(idrid).records
-    (file,) = empty_cache.rglob("1.0.0/metadata.json")
-    old = [facts | {"likeness": ""} for facts in json.loads(file.read_text())["records"]]
-    file.write_text(json.dumps({"graded": CLASSES, "records": old}))
-    assert open_dataset().records[0].likeness == ""
-    assert open_dataset(idrid).records == records

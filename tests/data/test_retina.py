@@ -108,9 +108,9 @@ def test_size_border_and_exposure_hardly_change_the_view():
 @pytest.mark.slow
 def test_idrids_labelled_pixels_lie_inside_the_retina(real_idrid):
     dataset = open_dataset(real_idrid)
-    training = [record for record in dataset.records if record.split == "train"]
-    for record in sorted(training, key=lambda record: record.pixels[1])[-4:]:
-        frame = dataset.read(record)
-        labelled = frame.planes().any(0)
+    training = [sample for sample in dataset.samples if sample.split == "train"]
+    for sample in sorted(training, key=lambda sample: sample.pixels[1])[-4:]:
+        image, truth = sample.read()
+        labelled = truth.any(0)
         # Some outlines were drawn a little over the rim.
-        assert cv2.dilate(inside(frame.image).view(np.uint8), np.ones((25, 25)))[labelled].all()
+        assert cv2.dilate(inside(image).view(np.uint8), np.ones((25, 25)))[labelled].all()

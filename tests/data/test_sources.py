@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from drjax.config import DataConfig, LesionFreeConfig, SplitConfig
+from drjax.data.cache import framed
 from drjax.data.framing import Framing
 from drjax.data.retina import FLAT_COLOUR
 from drjax.data.sampling import Sampler
@@ -24,14 +25,14 @@ def mixed(shared_idrid, shared_healthy):
 
 def test_each_source_keeps_its_split_and_its_graded_classes(mixed, shared_idrid, shared_healthy):
     assert mixed.name == "idrid+lesion_free"
-    assert mixed.records == open_dataset([shared_idrid, shared_healthy], ENABLED).records
-    alone = select(open_dataset(shared_idrid).records, "validation", SplitConfig())
-    first, *healthy = select(mixed.records, "validation", SplitConfig())
+    assert mixed.samples == open_dataset([shared_idrid, shared_healthy], ENABLED).samples
+    alone = select(open_dataset(shared_idrid).samples, "validation", SplitConfig())
+    first, *healthy = select(mixed.samples, "validation", SplitConfig())
     assert [first] == alone
-    assert [(r.lesion_free, r.graded, any(r.pixels)) for r in healthy] == [
+    assert [(r.healthy, r.annotated, any(r.pixels)) for r in healthy] == [
         (True, (True, True, True, True, False), False)
     ] * 2
-    assert not any(record.lesion_free for record in select(mixed.records, "test", SplitConfig()))
+    assert not any(sample.healthy for sample in select(mixed.samples, "test", SplitConfig()))
 
 
 def test_a_plain_folder_is_lesion_free_only_if_declared(shared_healthy):
@@ -43,7 +44,7 @@ def test_only_the_named_photos_are_taken_from_a_larger_set(tmp_path):
     write_healthy(tmp_path / "set/photos/training")
     named = LesionFreeConfig(enabled=True, photos=("healthy_1", "healthy_4"))
     for source in (tmp_path / "set", shutil.make_archive(tmp_path / "z", "zip", tmp_path / "set")):
-        names = [record.name for record in open_dataset(source, named).records]
+        names = [sample.name for sample in open_dataset(source, named).samples]
         assert names == ["healthy_1.png", "healthy_4.png"]
     (tmp_path / "set/photos/training/healthy_4.png").unlink()
     with pytest.raises(DrjaxError, match=r"lacks 1 of the recipe's 2 .* healthy_4"):
@@ -60,23 +61,22 @@ def test_a_photo_or_a_set_given_twice_is_refused(shared_idrid, tmp_path):
 
 def test_lesion_free_crops_have_their_share_and_follow_the_mistakes(mixed):
     config = DataConfig(crop=16, lesion_free=LesionFreeConfig(share=0.3, mistake_share=1))
-    sampler, rng = Sampler(mixed, mixed.records, config), np.random.default_rng(0)
-    index = sampler.lesion_free[2]
-    place = sampler.frame(index).image[45:76, 75:106]
+    sampler, rng = Sampler(mixed.samples, config), np.random.default_rng(0)
+    index = sampler.healthy[2]
+    place = sampler.store.read(index)[0][45:76, 75:106]
     drawn = [sampler.draw(0, rng, np.array([[index, 60, 90]])) for _ in range(400)]
-    healthy = [example.image for example in drawn if not example.graded[4]]
+    healthy = [example["image"] for example in drawn if not example["annotated"][4]]
     assert len(healthy) == pytest.approx(120, abs=25)
     windows = np.lib.stride_tricks.sliding_window_view(place, (16, 16, 3))
     assert all((windows == image).all((-3, -2, -1)).any() for image in healthy)
 
 
 def test_the_retina_framing_keeps_soft_masks_and_blank_margins(mixed):
-    framed = mixed.framed(Framing("retina", 0.08))
-    native, frame = mixed.read(mixed.records[1]), framed.read(framed.records[1])
-    shares = frame.stored.sum((1, 2)) / native.planes().sum((1, 2))
+    frames = framed(mixed, Framing("retina", 0.08))
+    shares = frames[1].read()[1].sum((1, 2)) / mixed.samples[1].read()[1].sum((1, 2))
     np.testing.assert_allclose(shares, shares[4], rtol=0.1)
-    sampler = Sampler(framed, framed.records, DataConfig(crop=64, margin=64), soft=True)
-    image, masks, _ = sampler.draw(0, np.random.default_rng(0))
+    sampler = Sampler(frames, DataConfig(framing="retina", crop=64, margin=64))
+    image, masks, _ = sampler.draw(0, np.random.default_rng(0)).values()
     assert image.shape[:2] == masks.shape[1:] == (192, 192)
     assert tuple(image[0, 0]) == FLAT_COLOUR
     assert len(np.unique(masks)) > 2

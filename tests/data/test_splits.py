@@ -1,30 +1,29 @@
 import pytest
 
 from drjax.config import SplitConfig
-from drjax.data.builders import Record
+from drjax.data.dataset import Sample
 from drjax.data.splits import select
 from drjax.errors import DrjaxError
 
 # As in IDRiD, about half hold soft exudates, and those are bunched together.
-RECORDS = [
-    Record(
+SAMPLES = [
+    Sample(
         f"{n:02}",
         "train" if n < 54 else "test",
-        n,
-        (9, 9),
-        (1, n % 9, 1, 28 <= n < 54, 1),
-        "",
-        f"digest {n}",
+        checksum="",
+        annotated=(True,) * 5,
+        read_image=None,
+        read_masks=None,
         source="idrid",
-        graded=(True,) * 5,
-        lesion_free=False,
+        pixels=(1, n % 9, 1, 28 <= n < 54, 1),
+        digest=f"digest {n}",
     )
     for n in range(81)
 ]
 
 
 def names(split, **config):
-    return {record.name for record in select(RECORDS, split, SplitConfig(**config))}
+    return {sample.name for sample in select(SAMPLES, split, SplitConfig(**config))}
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -37,9 +36,9 @@ def test_splits_are_disjoint_and_complete(scheme, sizes, seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_validation_comes_from_training_with_its_share_of_soft_exudates(seed):
-    validation = select(RECORDS, "validation", SplitConfig(seed=seed))
-    assert {record.split for record in validation} == {"train"}
-    assert sum(record.pixels[3] for record in validation) == 4
+    validation = select(SAMPLES, "validation", SplitConfig(seed=seed))
+    assert {sample.split for sample in validation} == {"train"}
+    assert sum(sample.pixels[3] for sample in validation) == 4
 
 
 def test_the_seed_decides_the_papers_split():
@@ -49,11 +48,11 @@ def test_the_seed_decides_the_papers_split():
 
 def test_test_photos_do_not_change_the_official_validation_photos():
     config = SplitConfig()
-    assert select(RECORDS[:54], "validation", config) == select(RECORDS, "validation", config)
+    assert select(SAMPLES[:54], "validation", config) == select(SAMPLES, "validation", config)
     with pytest.raises(DrjaxError, match="no test photos"):
-        select(RECORDS[:54], "test", config)
+        select(SAMPLES[:54], "test", config)
     with pytest.raises(DrjaxError, match="needs both folders"):
-        select(RECORDS[:54], "train", SplitConfig(scheme="paper"))
+        select(SAMPLES[:54], "train", SplitConfig(scheme="paper"))
 
 
 def test_validation_can_be_turned_off():

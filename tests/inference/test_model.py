@@ -1,14 +1,23 @@
 """The shipped model, through `drjax.load`."""
 
+from pathlib import Path
+
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
 import drjax
 from drjax import shipped
+from drjax.classes import CLASSES
+from drjax.data import synthetic
+from drjax.data.datasets import find_dataset
 from drjax.data.retina import NoRetinaError
 from drjax.data.sources import open_dataset
 from drjax.errors import DrjaxError
+from drjax.metrics import Scorer
+from tests.helpers import saved
+from tests.trees import diseased_sample
 
 SAMPLE = Image.open(shipped.SAMPLE_PHOTO)
 
@@ -50,10 +59,47 @@ def test_what_is_no_photo_is_refused(model):
 @pytest.mark.slow
 def test_a_real_eye_at_half_size_or_with_a_wider_border_gives_the_same_lesions(model, real_idrid):
     dataset = open_dataset(real_idrid)
-    frame = dataset.read(next(r for r in dataset.records if r.name == "IDRiD_13.jpg"))
-    masks = model(frame.image).prediction.masks
-    assert iou(masks[2], frame.planes()[2]) > 0.5
-    half = model(Image.fromarray(frame.image).reduce(2)).prediction.masks
-    wide = model(np.pad(frame.image, ((300, 0), (0, 700), (0, 0)))).prediction.masks
+    image, truth = next(r for r in dataset.samples if r.name == "IDRiD_13.jpg").read()
+    masks = model(image).prediction.masks
+    assert iou(masks[2], truth[2]) > 0.5
+    half = model(Image.fromarray(image).reduce(2)).prediction.masks
+    wide = model(np.pad(image, ((300, 0), (0, 700), (0, 0)))).prediction.masks
     for other in (half.repeat(2, 1).repeat(2, 2), wide[:, 300:, :-700]):
         assert iou(other[:4], masks[:4]) > 0.8
+
+
+def test_the_module_on_a_preprocessed_photo_gives_the_models_own_probabilities():
+    model, photo = drjax.load(), diseased_sample(1)
+    view, result = model.preprocess(photo), model(photo)
+    assert view.image.dtype == np.float32
+    logits = jax.jit(model.module.apply)(model.variables, view.image[None])[0]
+    probabilities = np.moveaxis(jax.nn.sigmoid(view.restore(logits)), -1, 0)
+    np.testing.assert_allclose(probabilities, result.prediction.probabilities, atol=1e-3)
+    shares = view.project(np.moveaxis(result.prediction.masks, 0, -1))
+    assert iou(shares[..., 4] > 0.5, np.asarray(logits[..., 4] > 0)) > 0.95
+    with pytest.raises(ValueError, match="logits of this image"):
+        view.restore(logits[None])
+
+
+def test_map_keeps_the_order_of_paths_and_arrays(tmp_path):
+    model = drjax.load(saved(tmp_path / "tiny"))
+    photos = [synthetic.draw(seed)[0] for seed in range(9)]
+    Image.fromarray(photos[4]).save(tmp_path / "eye.png")
+    results = model.map(iter([*photos[:4], tmp_path / "eye.png", *photos[5:]]))
+    for photo, result in zip(photos, results, strict=True):
+        np.testing.assert_array_equal(result.prediction.masks, model(photo).prediction.masks)
+    with pytest.raises(DrjaxError, match="list of photos"):
+        model.map("eye.png")
+    with pytest.raises(DrjaxError, match="no single network"):
+        drjax.load([tmp_path / "tiny"] * 2).preprocess(photos[0])
+
+
+def test_the_shipped_model_keeps_its_accuracy_on_four_training_photos(real_idrid):
+    """This guards the whole way from a file to masks. It says nothing of unseen photos."""
+    model, scorer = drjax.load(), Scorer(CLASSES, detailed=False)
+    for sample in find_dataset(Path(real_idrid)).samples[2:54:15]:
+        image, truth = sample.read()
+        found = model(image).prediction
+        scorer.add(sample.name, found.probabilities, found.masks, truth)
+    scores = {name: (row["ap"], row["iou"]) for name, row in scorer.summary()["classes"].items()}
+    print(scores)

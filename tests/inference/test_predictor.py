@@ -8,8 +8,9 @@ import pytest
 from drjax.classes import CLASSES
 from drjax.config import ModelConfig
 from drjax.data import synthetic
+from drjax.data.framing import TypicalPhoto
 from drjax.errors import DrjaxError
-from drjax.inference.bundle import Bundle, TypicalPhoto
+from drjax.inference.bundle import Bundle
 from drjax.inference.predictor import Predictor
 from drjax.models import FasterRCNN
 from drjax.models.faster_rcnn import Detections
@@ -88,10 +89,10 @@ def test_a_photo_unlike_the_training_ones_is_brought_to_their_scale():
     described = card(ModelConfig(MarksBrightAsExudate), "resized", 0.25)
     described.preprocessing.typical = TypicalPhoto((256, 320), 280)
     model = predictor(described)
-    assert model.view(photo).size == (256, 512)
+    assert model.framing.view(photo).size == (256, 512)
     wider = np.pad(photo.repeat(2, 0).repeat(2, 1), ((90, 10), (0, 400), (0, 0)))
     # The frame of 256x512 leaves the retina's height as it is, and stretches its width by 1.6.
-    assert model.view(wider).size == pytest.approx((256, 280 * 1.6), abs=4)
+    assert model.framing.view(wider).size == pytest.approx((256, 280 * 1.6), abs=4)
     masks = model(wider).masks[:, 90:-10:2, :640:2]
     assert (masks[2] == model(photo).masks[2]).mean() > 0.98
 

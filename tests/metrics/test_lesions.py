@@ -4,8 +4,8 @@ from scipy import ndimage
 from scipy.special import expit
 
 from drjax.metrics import froc_counts, lesion_counts, sensitivity_at
-from drjax.metrics.components import label_pixels
 from drjax.metrics.lesions import FROC_THRESHOLDS
+from drjax.ops.regions import label_pixels
 
 
 def label(mask):

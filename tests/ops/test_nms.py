@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from drjax.ops.nms import nms
+from drjax.ops.boxes import nms
 
 
 def kept(boxes, scores, **options):

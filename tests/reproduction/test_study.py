@@ -1,19 +1,23 @@
 import json
+import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import drjax
+from drjax.config import Config
 from drjax.data.sources import open_dataset
 from drjax.errors import DrjaxError
-from drjax.recipes import load_experiment
+from drjax.recipes import load_experiment, shipped_experiments
 from drjax.reproduction import study
+from drjax.reproduction.budgets import EXPERIMENTS, cpu_advice, recipe
 from drjax.reproduction.record import outcomes
-from drjax.reproduction.runs import EXPERIMENTS, recipe
-from drjax.reproduction.tables import study_tables
+from drjax.reproduction.report import study_tables
 from drjax.training.logs import seconds_a_step
-from tests.manual import at_toy_size
+from tests.manual import ROOT, at_toy_size
 from tests.trees import drawing, mask_path, red_palette, save
 
 
@@ -33,6 +37,25 @@ def test_the_reduced_budget_gives_each_network_the_same_pixels_and_its_own_optim
             assert getattr(reduced, part) == getattr(full, part)
     other = recipe("fcn", "reduced", {"data.crop": "160", "train.batch_size": "4"})
     assert pixels == {other.train.steps * 4 * 160**2}
+
+
+def test_a_recipe_for_a_gpu_is_given_a_command_that_suits_a_cpu(tmp_path):
+    def is_for_a_gpu(config):
+        return cpu_advice("mine.py", config, None) is not None
+
+    large = {name for name in shipped_experiments() if is_for_a_gpu(load_experiment(name))}
+    assert large == {*EXPERIMENTS, "lesionnet_large"} - {"faster_rcnn"}
+    assert not any(is_for_a_gpu(recipe(name, "reduced", {})) for name in EXPERIMENTS)
+    flags = re.findall(r"--config\.(\S+)=(\S+)", cpu_advice("mine.py", Config(), None))
+    assert not is_for_a_gpu(load_experiment("fcn", dict(flags)))
+
+    # The data is missing, so the advice came before any was prepared.
+    arguments = ["--config=experiments/fcn.py", "--data=no such.zip", f"--workdir={tmp_path}"]
+    stopped = subprocess.run(
+        [sys.executable, "-m", "drjax.train", *arguments], capture_output=True, text=True, cwd=ROOT
+    )
+    assert "drjax study --budget=reduced --only=fcn --data='no such.zip'" in stopped.stderr
+    assert "doesn't exist" in stopped.stderr
 
 
 def test_the_pace_passes_over_a_pause(tmp_path):
@@ -62,9 +85,9 @@ def again(finished, shared_idrid, tmp_path, monkeypatch):
 def test_the_tables_match_a_count_of_the_models_own_masks(finished, shared_idrid):
     out, tables = finished
     dataset, model = open_dataset(shared_idrid), drjax.load(out / "runs/fcn")
-    frames = [dataset.read(record) for record in dataset.records if record.split == "test"]
-    truth = np.stack([frame.planes() for frame in frames])
-    found = np.stack([model(frame.image).prediction.masks for frame in frames])
+    frames = [record.read() for record in dataset.samples if record.split == "test"]
+    truth = np.stack([masks for _, masks in frames])
+    found = np.stack([model(image).prediction.masks for image, _ in frames])
     by_title = {table.title.split(".")[0]: table for table in tables}
 
     def percent(parts, wholes):

@@ -10,7 +10,7 @@ from drjax.errors import DrjaxError
 from drjax.inference.bundle import Bundle
 from drjax.training import train
 from drjax.training.checkpoints import Checkpoints
-from drjax.training.step import Stepper
+from drjax.training.devices import ShardedStep
 from tests.helpers import saved
 from tests.test_stored import STORED, stored_recipe
 from tests.training.test_train import losses_of, own_recipe
@@ -52,7 +52,7 @@ def test_running_out_of_memory_names_what_to_change(shared_idrid, tmp_path, monk
     def exhausted(*_):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
-    monkeypatch.setattr(Stepper, "start", exhausted)
+    monkeypatch.setattr(ShardedStep, "place", exhausted)
     with pytest.raises(DrjaxError, match=r"Out of memory. Lower --config\.train\.micro_batch"):
         train(own_recipe(), tmp_path, data=shared_idrid)
 
@@ -86,7 +86,7 @@ def test_a_model_that_marks_nothing_gets_a_warning_that_names_the_class(
     ],
 )
 def test_a_newer_or_damaged_run_is_refused(tmp_path, file, content, message):
-    run = shutil.copytree(STORED / "format_1/run", tmp_path / "run")
+    run = shutil.copytree(STORED / "format_3/run", tmp_path / "run")
     (run / file).write_text(content)
     with pytest.raises(DrjaxError, match=message):
         train(stored_recipe(steps=4), run, data="synthetic")

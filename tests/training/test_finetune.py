@@ -19,7 +19,7 @@ from drjax.inference.bundle import Bundle
 from drjax.recipes import load_experiment
 from drjax.tasks import build_task
 from drjax.training import train
-from drjax.training.starting import resolve, transfer
+from drjax.training.finetuning import resolve, transfer
 from tests.helpers import assert_close, card, normal, random_variables
 from tests.trees import drawing, save, tiny_config, write_own
 
@@ -60,7 +60,7 @@ def test_the_detectors_scores_carry_over_for_each_anchor(tmp_path):
     np.testing.assert_array_equal(new.reshape(-1, 3)[:, [0, 2]], old.reshape(-1, 5)[:, [2, 0]])
     np.testing.assert_array_equal(new[1::3], fresh[1::3])
     config, _ = resolve(load_experiment("finetune"), card(model))
-    build_task(config.model, NEW).objective(config, np.ones(4))
+    build_task(config.model, NEW).check(config)
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +85,9 @@ def test_the_fitted_threshold_has_nearly_the_best_dice_on_the_validation_photos(
     model, dataset = drjax.load(top / "folds/fold_0"), open_dataset(top / "set")
     own = model.predictor.card
     assert (own.classes, own.model.head) == (("EX", "bleed"), "sigmoid")
-    frames = [dataset.read(r) for r in select(dataset.records, "validation", own.training.split)]
-    scores = np.stack([model(frame.image).probabilities["EX"] for frame in frames])
-    truth = np.stack([frame.planes()[0] for frame in frames])
+    frames = [r.read() for r in select(dataset.samples, "validation", own.training.split)]
+    scores = np.stack([model(image).probabilities["EX"] for image, _ in frames])
+    truth = np.stack([masks[0] for _, masks in frames])
 
     def dice(threshold):
         return 2 * (truth & (scores > threshold)).sum() / (truth.sum() + (scores > threshold).sum())

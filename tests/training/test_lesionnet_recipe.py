@@ -1,5 +1,6 @@
 """The flagship's recipe in miniature: several sources, mining, averaging and decisions."""
 
+import json
 import logging
 import os
 import signal
@@ -14,7 +15,7 @@ from drjax.evaluation import evaluate
 from drjax.inference.bundle import Bundle
 from drjax.recipes import load_experiment
 from drjax.training import train
-from drjax.training.loop import Loop
+from drjax.training.devices import ShardedStep
 from tests.trees import tiny_config
 
 
@@ -40,15 +41,14 @@ def finished(sources, tmp_path_factory):
 def test_a_run_stopped_between_searches_for_mistakes_resumes_bit_for_bit(
     finished, sources, tmp_path, monkeypatch
 ):
-    def stop_after_step_three(loop, batches, first_step):
-        for batch, call in numbered(loop, batches, first_step):
-            if call == 2:
-                os.kill(os.getpid(), signal.SIGTERM)
-            yield batch, call
+    def stop_in_step_three(step, state, batch):
+        if state.step == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return advance(step, state, batch)
 
-    config, numbered = recipe(), Loop._calls
+    config, advance = recipe(), ShardedStep.__call__
     with monkeypatch.context() as patch:
-        patch.setattr(Loop, "_calls", stop_after_step_three)
+        patch.setattr(ShardedStep, "__call__", stop_in_step_three)
         with pytest.raises(KeyboardInterrupt):
             train(config, tmp_path, data=sources)
     assert (tmp_path / "checkpoints/latest/3").is_dir()
@@ -73,6 +73,20 @@ def test_new_decisions_rewrite_a_finished_bundle_without_training(finished, sour
     after = load_file(finished / "bundle/weights.safetensors")
     jax.tree.map(np.testing.assert_array_equal, after, before)
     assert not any(name.startswith("average") for name in after)
+
+
+@pytest.mark.slow
+def test_the_real_lesionnet_learns_with_its_own_recipe(tmp_path):
+    overrides = {"model.pretrained": "none", "data.scale": "0.25", "data.split.validation": "0.1"}
+    config = load_experiment("lesionnet", overrides)
+    config.data.crop, config.data.margin, config.data.lesion_free.enabled = 64, 32, False
+    config.optimizer.learning_rate, config.optimizer.backbone_rate = 0.004, 1
+    config.train.steps, config.train.batch_size, config.train.log_every = 150, 4, 10
+    train(config, tmp_path, data="synthetic")
+    assert "context_backbone" in Bundle.open(tmp_path).variables["params"]
+    scores = json.loads((tmp_path / "log.jsonl").read_text().splitlines()[-1])["validation"]
+    # Each of these covers under 2% of a drawing, which is what guessing would score.
+    assert min(scores[name]["ap"] for name in ("EX", "OD")) > 0.3
 
 
 def test_without_healthy_photos_it_trains_and_says_so(shared_idrid, tmp_path, caplog):

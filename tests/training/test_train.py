@@ -10,13 +10,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
-from drjax.config import AugmentConfig, LossConfig, ModelConfig, OptimizerConfig
+from drjax.config import AugmentConfig, LossConfig, ModelConfig, OptimizerConfig, WeightedLoss
 from drjax.errors import DrjaxError
 from drjax.evaluation import evaluate
 from drjax.inference.bundle import Bundle
-from drjax.training import progress, train
+from drjax.training import logs, train
 from drjax.training.checkpoints import Checkpoints
 from drjax.training.step import State
 from tests.helpers import assert_close
@@ -66,9 +67,7 @@ def test_a_terminated_run_saves_and_resumes_bit_for_bit(
     finished, shared_idrid, tmp_path, monkeypatch
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(
-            progress.RunProgress, "update", lambda *_: os.kill(os.getpid(), signal.SIGTERM)
-        )
+        patch.setattr(logs.RunProgress, "update", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
         with pytest.raises(KeyboardInterrupt):
             train(recipe(), tmp_path, data=shared_idrid)
     assert Checkpoints(tmp_path / "checkpoints").latest_step == 2
@@ -124,7 +123,7 @@ def test_the_latest_and_the_best_checkpoint_are_both_kept(tmp_path):
     for step, score in [(1, 0.2), (2, 0.7), (3, 0.4)]:
         variables = {"params": {"kernel": jnp.full(2, step)}}
         checkpoints.offer_best(step, variables, score)
-        checkpoints.save_latest(step, State(variables, ()))
+        checkpoints.save_latest(step, State(variables, (), step))
     reopened = Checkpoints(tmp_path)
     assert (reopened.latest_step, reopened.best_step) == (3, 2)
     assert reopened.restore_best(variables)["params"]["kernel"].tolist() == [2, 2]
@@ -146,11 +145,20 @@ def own_recipe(**train):
     return config
 
 
-def test_accumulation_gives_the_whole_batchs_update_without_any_test_photo(idrid, tmp_path):
+@pytest.mark.parametrize("overlap", [0, 1])
+def test_accumulation_gives_the_whole_batchs_update_without_any_test_photo(
+    overlap, idrid, tmp_path
+):
+    def recipe(**train):
+        config = own_recipe(average_steps=2, **train)
+        config.loss = LossConfig(soft_iou=overlap, tversky=overlap, log_overlap=True)
+        config.augment = AugmentConfig(flips=True, rotation=30, colour=0.2)
+        return config
+
     shutil.rmtree(idrid / PHOTOS / TEST)
     shutil.rmtree(idrid / MASKS / TEST)
-    whole = train(own_recipe(), tmp_path / "whole", data=idrid)
-    parts = train(own_recipe(micro_batch=1), tmp_path / "parts", data=idrid)
+    whole = train(recipe(), tmp_path / "whole", data=idrid)
+    parts = train(recipe(micro_batch=1), tmp_path / "parts", data=idrid)
     assert_close(losses_of(parts.parent), losses_of(whole.parent))
     jax.tree.map(assert_close, Bundle.open(parts).variables, Bundle.open(whole).variables)
 
@@ -160,14 +168,35 @@ def test_own_network_and_loss_with_a_sigmoid_head(shared_idrid, tmp_path):
         return jnp.mean(valid * (jax.nn.sigmoid(logits) - targets) ** 2)
 
     config = own_recipe()
-    config.model.head, config.loss = "sigmoid", LossConfig(tversky=2, custom=(squared,))
+    config.model.head, config.loss = (
+        "sigmoid",
+        LossConfig(tversky=2, custom=(squared, WeightedLoss(squared, 0.25))),
+    )
     train(config, tmp_path, data=shared_idrid)
     entry = log_of(tmp_path)[0]
-    terms = entry["cross_entropy"] + entry["tversky"] + entry["custom0_squared"]
+    terms = entry["cross_entropy"] + entry["tversky"] + 1.25 * entry["custom0_squared"]
+    assert entry["custom1_squared"] == pytest.approx(entry["custom0_squared"] / 4)
     assert entry["loss"] == pytest.approx(terms)
     with pytest.raises(DrjaxError, match="holds a Pixelwise"):
         evaluate(shared_idrid, model=tmp_path)
     assert evaluate(shared_idrid, model=tmp_path, config=config, crf=True)["photos"] == 3
+
+
+def test_optax_objects_train_as_their_names_do_and_resume(shared_idrid, tmp_path):
+    optimizers = {
+        "named": OptimizerConfig("adam", 0.02, l2=0),
+        "scheduled": OptimizerConfig("adam", schedule=optax.constant_schedule(0.02), l2=0),
+        "whole": optax.adam(0.02),
+    }
+    for name, optimizer in optimizers.items():
+        for steps in (2, 4) if name == "whole" else (4,):
+            config = own_recipe(steps=steps)
+            config.optimizer, config.data.split.validation = optimizer, 0
+            train(config, tmp_path / name, data=shared_idrid)
+        assert_close(losses_of(tmp_path / name), losses_of(tmp_path / "named"))
+    config.optimizer = optimizers["named"]
+    with pytest.raises(DrjaxError, match="optimizer was 'GradientTransformation"):
+        train(config, tmp_path / "whole", data=shared_idrid)
 
 
 def test_divergence_stops_the_run_and_keeps_the_last_good_state(shared_idrid, tmp_path):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from drjax.ops.boxes import centred_boxes
+from drjax.ops.boxes import centred_boxes, paired_iou
 
 AnchorSizes = tuple[tuple[float, float], ...]
 
@@ -37,8 +37,8 @@ def fit_anchors(
     weights = 1 / len(sizes) + 1 / (len(classes) * class_counts[class_index])
 
     candidates = np.concatenate([_spread(sizes[labels == label]) for label in classes])
-    intersections = np.minimum(candidates[:, None], sizes).prod(-1)
-    overlaps = intersections / (candidates.prod(-1)[:, None] + sizes.prod(-1) - intersections)
+    at_origin = (0, 0), (2, 0)
+    overlaps = paired_iou(np.pad(candidates, at_origin)[:, None], np.pad(sizes, at_origin))
 
     picks, best_overlap = [], np.zeros(len(sizes))
     for _ in range(count):

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from drjax.models.backbones.resnet import ResNet, ResNetStage
 from drjax.models.faster_rcnn.anchors import FIRST_CELL_CENTRE, STRIDES, AnchorSizes
 from drjax.models.faster_rcnn.heads import BoxPredictor, FeaturePyramid, Predictions, ProposalHead
-from drjax.models.faster_rcnn.losses import offset_loss, score_loss
+from drjax.models.faster_rcnn.losses import LossSums, offset_loss, per_positive, score_loss
 from drjax.models.faster_rcnn.selection import Detections, select_detections, select_proposals
 from drjax.models.faster_rcnn.targets import graded_truth, match_anchors, sample_regions
 from drjax.ops.boxes import box_centres, box_sizes, centred_boxes
@@ -116,6 +116,16 @@ class FasterRCNN(nn.Module):
             graded: Per crop and class, background apart, whether its boxes are all given.
                 An ungraded class is trained neither as present nor as absent.
         """
+        return per_positive(self.loss_sums(images, boxes, labels, graded))
+
+    def loss_sums(
+        self,
+        images: Float[Array, "batch height width 3"],
+        boxes: Float[Array, "batch truths 4"],
+        labels: Int[Array, "batch truths"],
+        graded: Bool[Array, "batch classes"],
+    ) -> dict[str, LossSums]:
+        """Returns each image's part of `losses`, so that a batch can be taken in parts."""
         graded = jnp.asarray(graded, bool)
         truth = jax.vmap(graded_truth)(boxes, labels, graded)
         maps, anchors, anchor_predictions = self._first_stage(images)

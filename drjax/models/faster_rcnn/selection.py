@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from drjax.models.faster_rcnn.heads import Predictions
-from drjax.ops.boxes import box_sizes, clip_boxes, decode_boxes
-from drjax.ops.nms import nms
+from drjax.ops.boxes import box_sizes, clip_boxes, decode_boxes, nms
 
 _CANDIDATES_PER_PROPOSAL = 4
 _RESERVED_PER_CLASS = 16

@@ -1,0 +1,65 @@
+"""The card of a run's model: its network, preprocessing, postprocessing and provenance."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from drjax.classes import positions
+from drjax.config import Config, DecisionConfig
+from drjax.inference.bundle import Card, Preprocessing, Provenance
+from drjax.tasks import build_task
+from drjax.training.photos import RunPhotos
+
+
+def make_card(config: Config, photos: RunPhotos, start: Card | None) -> Card:
+    """Returns the card as it is before the first step. `start` is that of a model to fine-tune."""
+    model, classes, framing = config.model, photos.dataset.classes, photos.framing
+    fitted = {} if start else build_task(model, classes).fitted_options(photos.sampler)
+    return Card(
+        model=dataclasses.replace(model, options=fitted | model.options),
+        classes=classes,
+        preprocessing=Preprocessing(
+            framing.name, framing.scale, typical=framing.typical, light_sigma=framing.light_sigma
+        ),
+        crf=config.crf,
+        training=_provenance(config, photos, start),
+        **postprocessing(config.decision, classes),
+    )
+
+
+def postprocessing(
+    config: DecisionConfig, classes: tuple[str, ...], fitted: Mapping[str, float] | None = None
+) -> dict[str, Any]:
+    """Returns the fields of a card that turn probabilities into masks."""
+
+    def of_our_classes(values: Mapping[str, float]) -> dict[str, float]:
+        found = zip(positions(list(values), classes), values.values(), strict=True)
+        return {classes[index]: value for index, value in found if index is not None}
+
+    thresholds = dict.fromkeys(classes, 0.5)
+    if config.fit_thresholds and fitted:
+        thresholds.update(fitted)
+    return {
+        "thresholds": thresholds | of_our_classes(config.thresholds),
+        "confidences": of_our_classes(config.confidences),
+        "one_disc": config.one_disc,
+    }
+
+
+def _provenance(config: Config, photos: RunPhotos, start: Card | None) -> Provenance:
+    training = Provenance(
+        photos.dataset.name,
+        photos.fingerprint,
+        config.data.split,
+        training_photos=[each.digest for each in photos.training],
+        validation_photos=[each.digest for each in photos.validation],
+        training_likenesses=[each.perceptual_hash for each in photos.training],
+        validation_likenesses=[each.perceptual_hash for each in photos.validation],
+    )
+    # A fine-tuned model has also met the photos of its start.
+    if start:
+        training.training_photos += start.training.training_photos
+        training.validation_photos += start.training.validation_photos
+        training.training_likenesses += start.training.training_likenesses
+        training.validation_likenesses += start.training.validation_likenesses
+    return training
