@@ -14,8 +14,8 @@ class Segmenter(nn.Module):
     A subclass gives `stride` and `logits`, which sees only sizes that divide by the stride.
 
     Attributes:
-        num_classes: the number of output channels, background included.
-        dtype: the type of the activations. Variables are float32.
+        num_classes: The number of output channels, background included.
+        dtype: The type of the activations. Variables are float32.
     """
 
     num_classes: int = 6
@@ -27,7 +27,7 @@ class Segmenter(nn.Module):
 
     @property
     def context_scale(self) -> int | None:
-        """How many times smaller the `surroundings` are, for a network that takes them."""
+        """The `surroundings` are this many times smaller, for a network that takes them."""
         return None
 
     def logits(self, images: Maps, train: bool) -> Maps:

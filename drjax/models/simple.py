@@ -17,7 +17,7 @@ _CONTRAST_GAIN, _COLOUR_GAIN = 16.0, 0.3
 
 
 class Simple(Segmenter):
-    """`depth` times convolution and pooling, then as many 4x4 transposed convolutions."""
+    """Convolves and pools `depth` times, then applies as many 4x4 transposed convolutions."""
 
     depth: int = 2
     width: int = 64
@@ -58,7 +58,7 @@ def _contrast_filters(
 
 
 def _bilinear(
-    key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32
+    key: PRNGKeyArray, shape: tuple[int, int, int, int], dtype: DTypeLike = jnp.float32
 ) -> Float[Array, "4 4 inputs outputs"]:
     """Returns a kernel that enlarges each channel. A random one would print a chequerboard."""
     taps = jnp.array([0.25, 0.75, 0.75, 0.25], dtype)

@@ -18,7 +18,7 @@ def rematerialised(enabled: bool = True) -> AbstractContextManager[None]:
 
 
 def run_stage(function: Callable[..., Maps], module: nn.Module, *maps: Maps, **fixed: Any) -> Maps:
-    """`function(module, *maps, **fixed)`. Its layers belong to `module` either way."""
+    """Calls `function(module, *maps, **fixed)`. Its layers belong to `module` either way."""
 
     def stage(module: nn.Module, *maps: Maps) -> Maps:
         return function(module, *maps, **fixed)

@@ -23,7 +23,7 @@ _CANDIDATES_PER_CLASS = 128
 def fit_anchors(
     boxes: Float[np.ndarray, "boxes 4"], labels: Int[np.ndarray, " boxes"], count: int
 ) -> AnchorSizes:
-    """Up to `count` (width, height) pairs that overlap the boxes well, smallest first.
+    """Picks up to `count` (width, height) pairs that overlap the boxes well, smallest first.
 
     Each pick is the size that most raises the boxes' mean IoU with their best anchor. Half of
     that mean's weight is split evenly between the classes, so that one optic disc among
@@ -51,13 +51,13 @@ def fit_anchors(
 
 
 def _spread(sizes: Float[np.ndarray, "boxes 2"]) -> Float[np.ndarray, "candidates 2"]:
-    """Sizes at evenly spaced ranks of area, whatever order they came in."""
+    """Picks sizes at evenly spaced ranks of area, whatever order they came in."""
     ranked = sizes[np.lexsort((sizes[:, 0], sizes.prod(-1)))]
     return ranked[np.unique(np.linspace(0, len(ranked) - 1, _CANDIDATES_PER_CLASS).astype(int))]
 
 
 def anchor_stride(size: Sequence[float]) -> int:
-    """The coarsest stride that is still fine enough for anchors of this size."""
+    """Returns the coarsest stride that is still fine enough for anchors of this size."""
     side = math.sqrt(math.prod(size))
     return max((s for s in STRIDES if side >= _MIN_CELLS_ACROSS * s), default=STRIDES[0])
 
@@ -65,7 +65,7 @@ def anchor_stride(size: Sequence[float]) -> int:
 def anchor_grid(
     sizes: Sequence[Sequence[float]], shape: tuple[int, int], stride: int
 ) -> Float[Array, "anchors 4"]:
-    """Every size on every cell of a map of `shape`, ordered by row, then column, then size."""
+    """Puts every size on every cell of a map of `shape`, ordered by row, column and size."""
     rows, columns = jnp.indices(shape, jnp.float32) * stride + FIRST_CELL_CENTRE
     centres = jnp.stack([columns, rows], axis=-1)[:, :, None]
     return centred_boxes(centres, jnp.array(sizes, jnp.float32)).reshape(-1, 4)

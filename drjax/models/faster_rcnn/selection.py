@@ -18,7 +18,7 @@ _PLAUSIBLE_OBJECTNESS = 0.3
 
 
 class Proposals(NamedTuple):
-    """Regions worth a second look, with the proposal network's score for each class."""
+    """Holds the regions worth a second look, with the proposal network's score for each class."""
 
     boxes: Float[Array, "*batch proposals 4"]
     objectness: Float[Array, "*batch proposals classes"]
@@ -27,7 +27,7 @@ class Proposals(NamedTuple):
 
 
 class Detections(NamedTuple):
-    """Boxes, best first, then padding with label 0 and score 0.
+    """The boxes come best first, followed by padding with label 0 and score 0.
 
     `saturated` says that plausible lesions were cut off for lack of room; run that image again
     with a larger `max_detections`.
@@ -46,7 +46,7 @@ def select_proposals(
     shape: tuple[int, int],
     capacity: int,
 ) -> Proposals:
-    """The best moved anchors, less near duplicates, with room reserved for every class."""
+    """Keeps the best moved anchors, less near duplicates, with room reserved for every class."""
     logits, offsets = jax.lax.stop_gradient(predictions)
     best_score, likeliest = jax.nn.sigmoid(logits.max(-1)), logits.argmax(-1)
     priority = best_score + _reserved(best_score, likeliest, logits.shape[-1], capacity)
@@ -104,7 +104,7 @@ def select_detections(
 def _reserved(
     scores: Float[Array, " anchors"], classes: Int[Array, " anchors"], count: int, capacity: int
 ) -> Bool[Array, " anchors"]:
-    """The best few anchors of each of `count` classes, so exudates can't crowd out the disc."""
+    """Picks the best anchors of each of `count` classes, so exudates can't crowd out the disc."""
     places = min(_RESERVED_PER_CLASS, max(capacity // (2 * count), 1), len(scores))
     own_scores = jnp.where(classes == jnp.arange(count)[:, None], scores, 0)
     best_scores, best = jax.lax.top_k(own_scores, places)

@@ -21,14 +21,14 @@ _Matches = tuple[Float[Array, " anchors"], Int[Array, " anchors"]]
 
 
 class Truth(NamedTuple):
-    """True boxes; label 0 marks padding."""
+    """Holds the true boxes. Label 0 marks padding."""
 
     boxes: Float[Array, "*batch truths 4"]
     labels: Int[Array, "*batch truths"]
 
 
 class Targets(NamedTuple):
-    """Per reference box: its label (0 is background), its offsets, and whether it is trained."""
+    """Gives each reference box its label (0 is background), offsets, and whether it is trained."""
 
     labels: Int[Array, "*batch boxes"]
     offsets: Float[Array, "*batch boxes 4"]
