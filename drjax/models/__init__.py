@@ -9,9 +9,15 @@ from drjax.models.segnet import SegNet
 from drjax.models.simple import Simple
 from drjax.models.unet import UNet
 
+NETWORKS = {
+    network.__name__: network
+    for network in (Simple, FCN, UNet, SegNet, DeepLabV3Plus, FasterRCNN, LesionNet)
+}
+
 __all__ = [
     "ASPP",
     "FCN",
+    "NETWORKS",
     "DeepLabV3Plus",
     "FasterRCNN",
     "LesionNet",

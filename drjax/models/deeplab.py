@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from drjax.models.backbones.resnet import ResNet
+from drjax.models.backbones import encoder_or_resnet
 from drjax.models.layers import BEFORE_NORM, Conv, ConvNormRelu, JoinedConvNormRelu, class_scores
 from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps
@@ -24,7 +24,7 @@ def _centre_tap(
 
 
 class ASPP(nn.Module):
-    """Atrous spatial pyramid pooling: a 1x1 and dilated 3x3 branches, projected to `features`."""
+    """Atrous spatial pyramid pooling joins a 1x1 and dilated 3x3 branches into `features`."""
 
     features: int = 256
     rates: tuple[int, ...] = (6, 12, 18)
@@ -44,12 +44,18 @@ class ASPP(nn.Module):
 
 
 class DeepLabV3Plus(Segmenter):
-    """A ResNet of the given `depth` at output stride 16, ASPP, and a decoder at stride 4."""
+    """Runs an encoder at output stride 16, then ASPP, and a decoder at stride 4.
+
+    Attributes:
+        depth: The ResNet has this many layers, unless an `encoder` is given.
+        encoder: A name in `drjax.models.backbones.ENCODERS`.
+    """
 
     depth: int = 18
     features: int = 256
     rates: tuple[int, ...] = (6, 12, 18)
     image_pooling: bool = False
+    encoder: str | None = None
 
     @property
     def stride(self) -> int:
@@ -57,10 +63,11 @@ class DeepLabV3Plus(Segmenter):
 
     @nn.compact
     def logits(self, images: Maps, train: bool) -> Maps:
-        features = ResNet(self.depth, output_stride=16, name="backbone")(images, train)
+        encoder = encoder_or_resnet(self.encoder, self.depth)
+        features = encoder.copy(output_stride=16, name="backbone")(images, train)
         aspp = ASPP(self.features, self.rates, self.image_pooling, name="aspp")
-        context = aspp(features["layer4"], train)
-        detail = ConvNormRelu(48, 1, name="detail")(features["layer1"], train)
+        context = aspp(features[max(features)], train)
+        detail = ConvNormRelu(48, 1, name="detail")(features[4], train)
         x = JoinedConvNormRelu(self.features, name="decode1")(context, detail, train)
         x = ConvNormRelu(self.features, name="decode2")(x, train)
         return upsample(class_scores(self.num_classes)(x), 4)

@@ -6,16 +6,17 @@ from drjax.models.backbones.vgg import VGG
 from drjax.models.layers import Conv
 from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps
+from drjax.ops.pooling import max_pool
 from drjax.ops.resize import upsample
 
 
 class FCN(Segmenter):
-    """VGG-16 with its two hidden dense layers as convolutions.
+    """Scores the maps of VGG-16, whose two hidden dense layers become convolutions.
 
     With `train=True` it needs a `dropout` random key.
 
     Attributes:
-        hidden: the channels of fc6 and fc7. Pretrained weights need 4096.
+        hidden: The channels of fc6 and fc7. Pretrained weights need 4096.
     """
 
     hidden: int = 4096
@@ -33,11 +34,11 @@ class FCN(Segmenter):
             return Conv(self.num_classes, 1, kernel_init=zeros, name=f"scores_{source}")(x)
 
         features = VGG(name="backbone")(images)
-        x = features["pool5"]
+        x = max_pool(features[16])
         for name, size in (("fc6", 7), ("fc7", 1)):
             x = nn.relu(Conv(self.hidden, size, name=name)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
         x = scores(x, "fc7")
-        for source in ("pool4", "pool3"):
-            x = upsample(x, 2) + scores(features[source], source)
+        for source, stride in (("pool4", 8), ("pool3", 4)):
+            x = upsample(x, 2) + scores(max_pool(features[stride]), source)
         return upsample(x, 8) + scores(images, "input")

@@ -1,9 +1,11 @@
-"""LesionNet: a shallow ResNet for fine detail, helped by a coarse look at its surroundings."""
+"""LesionNet: a shallow encoder for fine detail, helped by a coarse look at its surroundings."""
 
 import flax.linen as nn
 
+from drjax.models.backbones import encoder_or_resnet
+from drjax.models.backbones.base import skip_at
 from drjax.models.backbones.resnet import ResNet
-from drjax.models.layers import HE_NORMAL, Conv, ConvNormRelu
+from drjax.models.layers import HE_NORMAL, BatchNorm, Conv, ConvNormRelu
 from drjax.models.segmenter import Segmenter
 from drjax.ops.layout import Maps, depth_to_space, pad_all_round
 from drjax.ops.resize import average_pool, upsample
@@ -11,27 +13,31 @@ from drjax.ops.resize import average_pool, upsample
 _CONTEXT_SCALE = 4
 _BLANK_MARGIN = 24
 _RARE = nn.initializers.constant(-4.0)
+# The decoder's layers at each stride are named after a ResNet's stages, whatever the encoder.
+_LEVELS = {16: "layer3", 8: "layer2", 4: "layer1", 2: "stem"}
 
 
 class LesionNet(Segmenter):
-    """A ResNet cut after stride 16, and top-down sums with one 3x3 a level down to stride 2.
+    """Cuts an encoder after stride 16, and sums its maps top-down to stride 2, with a 3x3 each.
 
     Its outputs are meant for independent sigmoids, so there is no background class.
 
     The optic disc, large haemorrhages and the dark fovea don't fit in a small training crop. So a
-    second, shorter ResNet sees the image at a quarter of its scale. In training it takes
+    second, shorter encoder sees the image at a quarter of its scale. In training it takes
     `surroundings`: a wider view with the same centre, already at that scale.
 
     Attributes:
-        depth: of both ResNets.
-        features: the decoder's channels, halved at stride 2.
-        context: whether there is the coarse branch.
+        depth: Both ResNets have this many layers, unless an `encoder` is given.
+        features: The decoder has this many channels, and half as many at stride 2.
+        context: Whether there is the coarse branch.
+        encoder: A name in `drjax.models.backbones.ENCODERS`, for both branches.
     """
 
     num_classes: int = 5
     depth: int = 18
     features: int = 64
     context: bool = True
+    encoder: str | None = None
 
     @property
     def stride(self) -> int:
@@ -43,11 +49,15 @@ class LesionNet(Segmenter):
 
     @nn.compact
     def logits(self, images: Maps, train: bool, surroundings: Maps | None = None) -> Maps:
-        maps = ResNet(self.depth, last_stage=3, name="backbone")(images, train)
+        encoder = encoder_or_resnet(self.encoder, self.depth)
+        maps = encoder.copy(last_stride=16, name="backbone")(images, train)
         x = self._context(images, surroundings, train) if self.context else None
-        for level in ("layer3", "layer2", "layer1", "stem"):
+        for stride, level in _LEVELS.items():
             width = self.features // 2 if level == "stem" else self.features
-            y = Conv(width, 1, name=f"lateral_{level}")(maps[level])
+            y = Conv(width, 1, name=f"lateral_{level}")(skip_at(stride, maps, images))
+            if not isinstance(encoder, ResNet):
+                # Other encoders' maps differ widely in scale, and the largest would swamp the sum.
+                y = BatchNorm(name=f"lateral_norm_{level}")(y, train)
             if x is not None:
                 x = x if x.shape[-1] == width else Conv(width, 1, name="narrow")(x)
                 y += upsample(x, 2)
@@ -64,8 +74,9 @@ class LesionNet(Segmenter):
         if coarse is None:
             # Training never uses the cells at the edge, whose convolutions saw padding.
             coarse = pad_all_round(average_pool(images, _CONTEXT_SCALE), _BLANK_MARGIN)
-        backbone = ResNet(self.depth, last_stage=2, name="context_backbone")
-        x = backbone(coarse.astype(images.dtype), train)["layer2"]
+        encoder = encoder_or_resnet(self.encoder, self.depth)
+        backbone = encoder.copy(last_stride=8, name="context_backbone")
+        x = backbone(coarse.astype(images.dtype), train)[8]
         x = ConvNormRelu(self.features, kernel_init=HE_NORMAL, name="context")(x, train)
         rows, columns = (side // self.stride for side in images.shape[1:3])
         top, left = (x.shape[1] - rows) // 2, (x.shape[2] - columns) // 2

@@ -1,8 +1,11 @@
 """ResNet (He et al. 2016), with timm's names for its layers."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 
+from drjax.models.backbones.base import Backbone, Features
 from drjax.models.layers import BatchNorm, Conv
 from drjax.models.stages import run_stage
 from drjax.ops.layout import Maps
@@ -41,7 +44,7 @@ class ResidualBlock(nn.Module):
 
 
 class ResNetStage(nn.Module):
-    """The residual blocks of `layer<index>`, for an index from 1 to 4."""
+    """Runs the residual blocks of `layer<index>`, for an index from 1 to 4."""
 
     depth: int
     index: int
@@ -63,32 +66,38 @@ class ResNetStage(nn.Module):
         return x
 
 
-class ResNet(nn.Module):
-    """Returns `stem` (stride 2) and `layer1` (stride 4) up to `layer<last_stage>`.
+class ResNet(Backbone):
+    """Returns the stem's output at stride 2, and each residual stage's at strides 4 to 32.
 
     Attributes:
-        depth: 18, 34 or 50.
-        output_stride: stages that would pass it are dilated instead.
-        frozen_stages: no gradient reaches the stem or this many stages.
+        depth: The number of layers is 18, 34 or 50.
+        frozen_stages: No gradient reaches the stem or this many stages.
     """
 
     depth: int = 18
-    output_stride: int = 32
-    last_stage: int = 4
     frozen_stages: int = 0
 
+    timm_head: ClassVar[tuple[str, ...]] = ("fc.",)
+
     @nn.compact
-    def __call__(self, images: Maps, train: bool = False) -> dict[str, Maps]:
+    def __call__(self, images: Maps, train: bool = False) -> Features:
         if self.depth not in _BLOCKS:
             raise ValueError(f"depth must be one of {tuple(_BLOCKS)}, not {self.depth}")
         x = Conv(64, 7, stride=2, use_bias=False, name="conv1")(images)
-        features = {"stem": nn.relu(BatchNorm(name="bn1")(x, train))}
-        x = max_pool(features["stem"], size=3)
-        for index in range(1, self.last_stage + 1):
-            dilation = max(1, (2 << index) // self.output_stride)
-            stride = 2 if index > 1 and dilation == 1 else 1
-            x = ResNetStage(self.depth, index, stride, dilation, name=f"layer{index}")(x, train)
+        features = {2: nn.relu(BatchNorm(name="bn1")(x, train))}
+        x = max_pool(features[2], size=3)
+        for index, stride in enumerate(self.kept_strides[1:], 1):
+            dilation = self.dilation_at(stride)
+            step = 2 if index > 1 and dilation == 1 else 1
+            x = ResNetStage(self.depth, index, step, dilation, name=f"layer{index}")(x, train)
             if index == self.frozen_stages:
                 x = jax.lax.stop_gradient(x)
-            features[f"layer{index}"] = x
+            features[stride] = x
         return features
+
+
+ENCODERS = {
+    "resnet18": ResNet(depth=18, weights="timm/resnet18.tv_in1k"),
+    "resnet34": ResNet(depth=34, weights="timm/resnet34.tv_in1k"),
+    "resnet50": ResNet(depth=50, weights="timm/resnet50.a1_in1k"),
+}

@@ -1,30 +1,38 @@
 """VGG-16 (Simonyan and Zisserman 2015), and a plain encoder of the same form."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 
+from drjax.models.backbones.base import Backbone, Features, VariablePath
 from drjax.models.layers import Conv, ConvNormRelu
 from drjax.models.stages import run_stage
 from drjax.ops.layout import Maps
 from drjax.ops.pooling import max_pool
 
 
-class VGG(nn.Module):
-    """Stages of 3x3 convolutions with 2x2 max pooling between them.
+class VGG(Backbone):
+    """Runs stages of 3x3 convolutions with 2x2 max pooling between them.
 
-    Returns `stage1`, `stage2`, ... and their pooled forms `pool1`, `pool2`, ...
-    The defaults are VGG-16.
+    Each map is a stage's output before its pooling. The defaults are VGG-16's.
     """
 
     depths: tuple[int, ...] = (2, 2, 3, 3, 3)
     widths: tuple[int, ...] = (64, 128, 256, 512, 512)
     batch_norm: bool = False
 
+    strides: ClassVar[tuple[int, ...]] = (1, 2, 4, 8, 16)
+    output_strides: ClassVar[tuple[int, ...]] = (16, 32)
+    # torchvision calls its dense layers `classifier`.
+    timm_head: ClassVar[tuple[str, ...]] = ("pre_logits.", "head.", "classifier.")
+
     @nn.compact
-    def __call__(self, x: Maps, train: bool = False) -> dict[str, Maps]:
-        features = {}
-        for stage in range(1, len(self.depths) + 1):
-            features[f"stage{stage}"] = x = run_stage(VGG._stage, self, x, stage=stage, train=train)
-            features[f"pool{stage}"] = x = max_pool(x)
+    def __call__(self, images: Maps, train: bool = False) -> Features:
+        x, features = images, {}
+        for stage, stride in enumerate(self.kept_strides, 1):
+            if stage > 1:
+                x = max_pool(x)
+            features[stride] = x = run_stage(VGG._stage, self, x, stage=stage, train=train)
         return features
 
     @nn.nowrap
@@ -37,19 +45,32 @@ class VGG(nn.Module):
                 x = nn.relu(Conv(width, name=name)(x))
         return x
 
+    @nn.nowrap
+    def resized(self, stages: int, width: int) -> "VGG":
+        """Returns an unbound copy with this many stages, whose first has `width` channels."""
+        if not 1 <= stages <= len(self.depths):
+            raise ValueError(f"stages must be from 1 to {len(self.depths)}, not {stages}")
+        widths = tuple(full * width // self.widths[0] for full in self.widths)
+        return self.clone(widths=widths, last_stride=self.strides[stages - 1])
 
-def staged_encoder(kind: str, stages: int, width: int) -> VGG:
-    """The `backbone` of U-Net and SegNet.
+    @classmethod
+    def timm_name(cls, path: VariablePath) -> str:
+        layer, *rest = path
+        return super().timm_name((_timm_layers().get(layer, layer), *rest))
 
-    Args:
-        kind: "vgg16", or "plain" for two conv-BN-ReLU layers a stage.
-        stages: how many, up to five.
-        width: the first stage's channels. Pretrained VGG-16 weights need 64.
-    """
-    if kind not in ("vgg16", "plain"):
-        raise ValueError(f"encoder must be 'vgg16' or 'plain', not {kind!r}")
-    if not 1 <= stages <= len(VGG.depths):
-        raise ValueError(f"stages must be from 1 to {len(VGG.depths)}, not {stages}")
-    depths = VGG.depths[:stages] if kind == "vgg16" else (2,) * stages
-    widths = tuple(full * width // 64 for full in VGG.widths[:stages])
-    return VGG(depths, widths, batch_norm=kind == "plain", name="backbone")
+
+def _timm_layers() -> dict[str, str]:
+    """Pairs our layers with timm's, whose numbers count each ReLU and pooling too."""
+    layers, index = {"fc6": "pre_logits.fc1", "fc7": "pre_logits.fc2"}, 0
+    for stage, depth in enumerate(VGG.depths, 1):
+        for layer in range(1, depth + 1):
+            layers[f"conv{stage}_{layer}"] = f"features.{index}"
+            index += 2
+        index += 1
+    return layers
+
+
+ENCODERS = {
+    "vgg16": VGG(weights="timm/vgg16.tv_in1k"),
+    "plain": VGG(depths=(2, 2, 2, 2, 2), batch_norm=True),
+}

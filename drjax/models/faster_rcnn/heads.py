@@ -1,19 +1,18 @@
 """The layers that start untrained: the feature pyramid and the predictors of both stages."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from drjax.models.backbones.base import Features
 from drjax.models.faster_rcnn.anchors import STRIDES, AnchorSizes, anchor_grid, anchor_stride
 from drjax.models.layers import Conv
 
 Pyramid = dict[int, Float[Array, "batch _height _width _channels"]]
 
-_STAGE_AT_STRIDE = {4: "layer1", 8: "layer2", 16: "layer3"}
 # Finer maps have more cells, so they get fewer channels and every level costs the same.
 _CHANNELS_PER_STRIDE = 16
 # Proposals need only small corrections; this keeps an optimiser step from overshooting them.
@@ -24,14 +23,14 @@ _WIDE_INPUT_GAIN = 0.2
 
 
 class Predictions(NamedTuple):
-    """For each reference box, a sigmoid logit per class and offsets to the lesion's box."""
+    """Each reference box has a sigmoid logit per class, and offsets to the lesion's box."""
 
     logits: Float[Array, "*batch boxes classes"]
     offsets: Float[Array, "*batch boxes 4"]
 
 
 def _prior(probability: float) -> nn.initializers.Initializer:
-    """A bias that starts a sigmoid at `probability`, so that background doesn't swamp the loss."""
+    """Starts a sigmoid's bias at `probability`, so that background doesn't swamp the loss."""
     return nn.initializers.constant(math.log(probability / (1 - probability)))
 
 
@@ -43,11 +42,11 @@ class FeaturePyramid(nn.Module):
     """
 
     @nn.compact
-    def __call__(self, stages: Mapping[str, Float[Array, "batch _h _w _c"]]) -> Pyramid:
+    def __call__(self, stages: Features) -> Pyramid:
         pyramid: Pyramid = {}
         for stride in reversed(STRIDES):
             channels = _CHANNELS_PER_STRIDE * stride
-            x = Conv(channels, 1, name=f"lateral{stride}")(stages[_STAGE_AT_STRIDE[stride]])
+            x = Conv(channels, 1, name=f"lateral{stride}")(stages[stride])
             # Pretrained stages differ in scale by orders of magnitude.
             x = nn.LayerNorm(dtype=x.dtype, name=f"norm{stride}")(x)
             if 2 * stride in pyramid:
@@ -96,7 +95,7 @@ class ProposalHead(nn.Module):
 
 
 class BoxPredictor(nn.Module):
-    """Class scores and offsets from the fifth stage's output and a fine grid over the same box.
+    """Predicts scores and offsets from the fifth stage's output and a fine grid over the box.
 
     The fifth stage tells what a box holds; the fine grid tells where its edges are.
     """

@@ -40,7 +40,7 @@ _Maps = tuple[Float[Array, "batch _h _w _deep"], Float[Array, "batch _rows _colu
 
 
 class FasterRCNN(nn.Module):
-    """Faster R-CNN on a ResNet: four stages as the trunk, and the fifth as the box head.
+    """Detects lesions with four stages of a ResNet as the trunk, and the fifth as the box head.
 
     Calling it gives `Detections`; the method `losses` trains it. Both take images of any size
     and run under one `jax.jit`. Batch norm always uses its stored statistics, since a batch
@@ -76,7 +76,7 @@ class FasterRCNN(nn.Module):
         self.backbone = ResNet(
             depth=self.depth,
             output_stride=_DEEP_STRIDE,
-            last_stage=3,
+            last_stride=_DEEP_STRIDE,
             frozen_stages=self.frozen_stages,
         )
         self.pyramid = FeaturePyramid()
@@ -155,7 +155,7 @@ class FasterRCNN(nn.Module):
         stages = self.backbone(jnp.asarray(images, self.dtype), train=False)
         pyramid = self.pyramid(stages)
         anchors, predictions = self.proposal_head(pyramid)
-        return (stages["layer3"], pyramid[_FINE_STRIDE]), anchors, predictions
+        return (stages[_DEEP_STRIDE], pyramid[_FINE_STRIDE]), anchors, predictions
 
     def _second_stage(self, maps: _Maps, regions: Float[Array, "batch regions 4"]) -> Predictions:
         deep = _pool_with_context(maps[0], regions, _DEEP_STRIDE, self.roi_size)
