@@ -17,7 +17,7 @@ def test_parameter_counts(model, millions):
     assert round(sum(x.size for x in jax.tree.leaves(shapes["params"])) / 1e6, 1) == millions
 
 
-@pytest.mark.parametrize("name", ["Simple", "UNet", "SegNet", "DeepLabV3Plus", "LesionNet"])
+@pytest.mark.parametrize("name", ["Simple", "FCN", "UNet", "SegNet", "DeepLabV3Plus", "LesionNet"])
 @pytest.mark.slow
 def test_full_size_networks_match_their_pytorch_twins(name):
     pytest.importorskip("torch")
