@@ -2,6 +2,7 @@
 
   python -m benchmarks --data='A. Segmentation.zip'
   python -m benchmarks --only networks --networks FCN --shapes 1x1024x2048 --eager-only
+  python -m benchmarks --only backbones --encoders efficientnet_b0 convnext_tiny
 
 Each ratio is the peer's time over drjax's. Both sides share the process, and so its threads and
 allocator settings, except where commands are timed. On a GPU the networks run there, in bfloat16.
@@ -12,7 +13,17 @@ import importlib
 import os
 import sys
 
-_TABLES = ("networks", "metrics", "crf", "loop", "predict", "commands", "scaling", "flatness")
+_TABLES = (
+    "networks",
+    "backbones",
+    "metrics",
+    "crf",
+    "loop",
+    "predict",
+    "commands",
+    "scaling",
+    "flatness",
+)
 _NETWORKS = ("FCN", "UNet", "SegNet", "DeepLabV3Plus", "Simple", "FasterRCNN", "LesionNet")
 _WORK = ("training", "inference")
 _SHAPES = ("2x352x448", "8x160x160", "1x301x517", "1x1024x1024")
@@ -24,6 +35,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--only", nargs="+", choices=_TABLES, default=_TABLES)
     parser.add_argument("--networks", nargs="+", choices=_NETWORKS, default=_NETWORKS)
+    parser.add_argument("--encoders", nargs="+", default=(), help="for backbones; all by default")
     parser.add_argument("--shapes", nargs="+", default=_SHAPES, help="batch x height x width")
     parser.add_argument("--work", nargs="+", choices=_WORK, default=_WORK)
     parser.add_argument("--memory", nargs="*", choices=_WORK, default=_WORK, help="whose peak")
