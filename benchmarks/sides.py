@@ -137,6 +137,7 @@ def torch_work(case: Case, *, training: bool, compiled: bool, precision: str = "
         [p for p in twin.parameters() if (p.ndim > 1) == is_kernel] for is_kernel in (True, False)
     )
     recipe = case.config.optimizer
+    assert isinstance(recipe, OptimizerConfig)
     groups: list[dict[str, Any]] = [
         {"params": kernels, "weight_decay": recipe.l2},
         {"params": others},

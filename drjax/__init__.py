@@ -10,7 +10,7 @@ __version__ = "0.4.0"
 
 
 def load(model: "Models" = None, *, tta: bool = False, crf: bool | None = None) -> "Model":
-    """A model to call on photos: by default the shipped LesionNet.
+    """Returns a model to call on photos: by default the shipped LesionNet.
 
     Args:
         model: a bundle, a finished run or a Hugging Face name. Several make an ensemble.

@@ -22,7 +22,7 @@ _COLUMNS = (
 
 
 def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) -> Comparison:
-    """Each evaluation's scores, and their differences from the first's, with 95% intervals.
+    """Returns each evaluation's scores and their differences from the first's, with intervals.
 
     Only the classes that all of them scored are compared, and make up the lesion mean.
 
@@ -79,7 +79,7 @@ def _names(folders: Sequence[Path]) -> list[str]:
 def _paired_counts(
     first: Evaluation, other: Evaluation, spelt: dict[str, str], both: str
 ) -> dict[str, PhotoRows]:
-    """The other's counts, with photos in the first's order and classes under its names."""
+    """Returns the other's counts, in the first's order of photos and under its class names."""
     if sorted(first.digests) != sorted(other.digests):
         odd = set(first.digests) ^ set(other.digests)
         photos = zip(first.names + other.names, first.digests + other.digests, strict=True)
@@ -91,7 +91,7 @@ def _paired_counts(
     ours, theirs = (np.lexsort([each.names, each.digests]) for each in (first, other))
     counts = {name: other.counts[own][theirs[np.argsort(ours)]] for name, own in spelt.items()}
     for name, table in counts.items():
-        # The true pixels, and all that were graded.
+        # The true pixels, and all that were annotated.
         one, two = (np.stack([t[:, 2], t[:, 3:].sum(1)]) for t in (table, first.counts[name]))
         for index in np.flatnonzero((one != two).any(0)):
             raise DrjaxError(

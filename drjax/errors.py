@@ -43,7 +43,7 @@ def missing_extra(work: str, extra: str) -> DrjaxError:
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> DrjaxError:
-    """The error for a misspelt name, with the nearest known one or else all of them."""
+    """Makes the error for a misspelt name, with the nearest known one or else all of them."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(name, choices, n=1)
     advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
@@ -59,7 +59,7 @@ def check_options(kind: str, options: Iterable[str], known: Collection[str]) -> 
 def check_switches(
     kind: str, options: Mapping[str, object], defaults: Mapping[str, object]
 ) -> None:
-    """Any text is true in Python, so a misspelt "false" would turn a switch on."""
+    """Refuses text for a switch, since a misspelt "false" would be true in Python."""
     for name, value in options.items():
         if isinstance(defaults[name], bool) and not isinstance(value, bool):
             raise DrjaxError(f"{name!r}, an {kind}, must be true or false, not {value!r}.")

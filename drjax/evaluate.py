@@ -45,7 +45,9 @@ define_host_flags(_FLAGS)
 def _evaluate(arguments: Arguments) -> None:
     if _FLAGS.out is None:
         raise DrjaxError("Give --out a folder for the results.")
-    adjustable = "data.lesion_free.", "data.split.", *["crf.options."] * (not _FLAGS.predictions)
+    adjustable: tuple[str, ...] = ("data.lesion_free.", "data.split.")
+    if not _FLAGS.predictions:
+        adjustable += ("crf.options.",)
     config = model_config(_FLAGS.config, arguments.overrides, adjustable)
     set_up_process(hosts=_FLAGS)
     from drjax.evaluation import evaluate

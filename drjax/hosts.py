@@ -55,18 +55,18 @@ def join(
 
 
 def is_main() -> bool:
-    """The main process writes what exists once: logs, bundles, tables and reports."""
+    """Says whether this process writes what exists once: logs, bundles, tables and reports."""
     return jax.process_index() == 0
 
 
 def share(items: Sequence[_Value]) -> Sequence[_Value]:
-    """This process's run of the items. In the order of `gather`, the shares join up again."""
+    """Returns this process's run of the items. In the order of `gather`, they join up again."""
     index, count = jax.process_index(), jax.process_count()
     return items[len(items) * index // count : len(items) * (index + 1) // count]
 
 
 def gather(value: _Value) -> list[_Value]:
-    """Each process's value, on every process."""
+    """Returns each process's value, on every process."""
     if jax.process_count() == 1:
         return [value]
     content = np.frombuffer(zlib.compress(pickle.dumps(value), 1), np.uint8)
@@ -77,7 +77,7 @@ def gather(value: _Value) -> list[_Value]:
 
 
 def agree(value: object) -> bool:
-    """Whether every process has the same value."""
+    """Says whether every process has the same value."""
     return all(other == value for other in gather(value))
 
 

@@ -37,7 +37,7 @@ define_host_flags(_FLAGS)
 
 
 def _predict(arguments: Arguments) -> None:
-    photos = [*arguments.paths, *[str(SAMPLE_PHOTO)] * _FLAGS.sample]
+    photos = [*arguments.paths, str(SAMPLE_PHOTO)] if _FLAGS.sample else arguments.paths
     if not photos:
         raise DrjaxError("Give photos or folders, or try --sample.")
     if _FLAGS.out is None:

@@ -75,12 +75,12 @@ def _override(config: Config, path: str, text: str) -> None:
 
 
 def as_json(config: Any) -> dict[str, Any]:
-    """A config, or any other checked dataclass, as plain values."""
+    """Turns a config, or any other checked dataclass, into plain values."""
     return TypeAdapter(type(config)).dump_python(config, mode="json", fallback=name_of)
 
 
 def explain(error: Exception) -> str:
-    """One line on the first fault that a check found."""
+    """Describes in one line the first fault that a check found."""
     if not isinstance(error, ValidationError):
         return str(error)
     first = error.errors()[0]

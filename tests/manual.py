@@ -5,7 +5,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from drjax import __main__, command, recipes, shipped
+from drjax import __main__, recipes, shipped
+from drjax._io import command
 from drjax.config import ModelConfig
 from drjax.reports import pictures
 from drjax.reproduction import budgets

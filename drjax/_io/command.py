@@ -83,7 +83,7 @@ def define_host_flags(values: flags.FlagValues) -> None:
 def model_config(
     experiment: str | None, overrides: Overrides, adjustable: tuple[str, ...]
 ) -> "Config":
-    """For commands that train nothing, where only a few fields have any effect."""
+    """Returns the config of a command that trains nothing, where few fields have any effect."""
     from drjax.config import Config
     from drjax.recipes import apply_overrides, load_experiment
 
@@ -100,7 +100,7 @@ def model_config(
 
 
 def set_up_process(*, small_steps: bool = False, hosts: flags.FlagValues | None = None) -> None:
-    """`hosts` are the flags of a command that several processes can share."""
+    """Sets up messages, the allocator and the compilation cache, and joins any other `hosts`."""
     from drjax import runtime
     from drjax._io import console
 

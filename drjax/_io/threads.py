@@ -12,7 +12,7 @@ _Result = TypeVar("_Result")
 def in_threads(
     function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
 ) -> Generator[_Result, None, None]:
-    """Like `map`. Unlike an executor's, it runs only a little ahead, so memory stays flat."""
+    """Maps in order. Unlike an executor it runs only a little ahead, so memory stays flat."""
     pool = ThreadPoolExecutor(threads)
     pending: collections.deque[Future[_Result]] = collections.deque()
     try:

@@ -18,7 +18,7 @@ _BLUR_REACH = 3
 
 
 def normalise(images: Shaped[ArrayLike, "... 3"]) -> Float[Array, "... 3"]:
-    """From RGB levels of 0 to 255 to what the networks take: ImageNet's standard scores."""
+    """Turns RGB levels of 0 to 255 into what the networks take: ImageNet's standard scores."""
     return (jnp.asarray(images, jnp.float32) - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
 
 
@@ -57,7 +57,7 @@ class Warp(NamedTuple):
         )
 
     def coarser(self, factor: int) -> "Warp":
-        """The same move, without the trim, for a copy that is `factor` times smaller."""
+        """Returns the same move, without the trim, for a copy that is `factor` times smaller."""
         return self._replace(shift=self.shift / factor, margin=0)
 
     def move(
@@ -85,13 +85,13 @@ class Warp(NamedTuple):
         return moved if smooth else moved.astype(x.dtype)
 
     def move_image(self, image: Shaped[Array, "height width 3"], blank: ArrayLike = 0) -> Image:
-        """`blank` is the colour that comes from outside."""
+        """Moves an image. What comes from outside has the colour `blank`."""
         return jax.vmap(lambda plane: self.move(plane, smooth=True), -1, -1)(image - blank) + blank
 
     def move_boxes(
         self, boxes: Float[Array, "boxes 4"], size: tuple[int, ...]
     ) -> Float[Array, "boxes 4"]:
-        """The bounds of the moved (x0, y0, x1, y1) boxes, clipped to the result's `size`."""
+        """Returns the bounds of the moved (x0, y0, x1, y1) boxes, clipped to `size`."""
         half = np.array(size) / 2
         corners = boxes[:, np.array([[1, 0], [1, 2], [3, 0], [3, 2]])] - half - self.margin
         if self.flips is not None:

@@ -26,7 +26,7 @@ def is_image(name: str) -> bool:
 
 
 def children(folder: Traversable) -> list[Traversable]:
-    """A folder's visible entries, by name."""
+    """Returns a folder's visible entries, by name."""
     if not folder.is_dir():
         return []
     if isinstance(folder, Path) and not os.access(folder, os.R_OK | os.X_OK):
@@ -38,7 +38,7 @@ def children(folder: Traversable) -> list[Traversable]:
 
 
 def files_below(top: Traversable) -> dict[PurePosixPath, Traversable]:
-    """The files in a folder and its sub-folders, by their paths from it."""
+    """Returns the files in a folder and its sub-folders, by their paths from it."""
 
     def walk(
         folder: Traversable, at: PurePosixPath, above: set[Path]
@@ -68,7 +68,7 @@ def images_by_stem(folders: Iterable[Traversable]) -> dict[str, Traversable]:
 
 
 def check_zip(top: zipfile.Path) -> None:
-    """From the zip's list of members alone, so that the refusal is quick."""
+    """Refuses an unsafe or huge zip. It reads only the list of members, so it is quick."""
     members, name = top.root.infolist(), top.root.filename
     for member in members:
         path = PureWindowsPath(member.filename)

@@ -20,7 +20,7 @@ _FEW_LEVELS = 6
 
 
 def decode_mask(content: bytes, name: str) -> Bool[np.ndarray, "height width"]:
-    """The pixels over half the file's highest level.
+    """Returns the pixels over half the file's highest level.
 
     Half is where an anti-aliased or JPEG edge lies, and is far above JPEG's specks.
     """
@@ -32,7 +32,7 @@ def decode_mask(content: bytes, name: str) -> Bool[np.ndarray, "height width"]:
 
 
 def decode_indices(content: bytes, name: str, classes: int) -> Levels:
-    """A mask whose pixels are 0 for background, and 1 to `classes`."""
+    """Decodes a mask whose pixels are 0 for background, and 1 to `classes`."""
     if classes == 1:
         return decode_mask(content, name).view(np.uint8)
     image = _open(content, name)
@@ -49,7 +49,7 @@ def decode_indices(content: bytes, name: str, classes: int) -> Levels:
 
 
 def decode_levels(content: bytes, name: str) -> Levels:
-    """A prediction's 8-bit or 16-bit grey levels."""
+    """Decodes a prediction's 8-bit or 16-bit grey levels."""
     image = _open(content, name)
     check_depth(image, name)
     levels = _levels(image)
@@ -60,7 +60,7 @@ def decode_levels(content: bytes, name: str) -> Levels:
 
 
 def has_shades(levels: Levels) -> bool:
-    """Whether any pixel lies between black and the highest level."""
+    """Says whether any pixel lies between black and the highest level."""
     return bool(((levels > 0) & (levels < levels.max())).any())
 
 
@@ -75,7 +75,7 @@ def _open(content: bytes, name: str) -> Image.Image:
 
 
 def _holds_indices(image: Image.Image, levels: Levels) -> bool:
-    """Anti-aliasing has many shades, or a few bright ones."""
+    """Tells class indices from anti-aliasing, which has many shades or a few bright ones."""
     if image.mode == "P" and not _has_grey_palette(image):
         return len(image.getcolors(_FEW_LEVELS) or ()) > 2
     if levels.max() <= _HIGHEST_INDEX:
@@ -95,7 +95,7 @@ def _has_grey_palette(image: Image.Image) -> bool:
 
 
 def _levels(image: Image.Image) -> np.ndarray:
-    """One value a pixel: the strongest colour channel, where the pixel is not transparent."""
+    """Returns each pixel's strongest colour channel, where the pixel is not transparent."""
     # JPEG keeps only brightness at full resolution.
     if image.mode in ("1", "P") or image.format == "JPEG":
         image = image.convert("LA" if "transparency" in image.info else "L")

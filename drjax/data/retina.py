@@ -44,7 +44,7 @@ class Retina(NamedTuple):
         return slice(int(top), int(bottom)), slice(int(left), int(right))
 
     def mask(self, size: tuple[int, int]) -> Bool[np.ndarray, "height width"]:
-        """The inside, with `window` resized to `size`."""
+        """Returns the retina's inside, with `window` resized to `size`."""
         rows, columns = self.window
         stretch = size[1] / (columns.stop - columns.start), size[0] / (rows.stop - rows.start)
         points = (self.outline - (columns.start, rows.start)) * stretch - 0.5
@@ -54,7 +54,7 @@ class Retina(NamedTuple):
 
 
 def find_retina(photo: Rgb) -> Retina:
-    """The convex hull of the largest region that differs from the border, within its rim's circle.
+    """Finds the convex hull of the largest region unlike the border, within its rim's circle.
 
     A hull keeps dark haemorrhages inside, and the largest region leaves date stamps out. The circle
     leaves out the camera's notch and glare, and has the right diameter though the top and bottom
@@ -94,7 +94,7 @@ def find_retina(photo: Rgb) -> Retina:
 
 
 def flatten_light(image: Rgb, inside: Bool[np.ndarray, "height width"], sigma: float) -> Rgb:
-    """Each pixel's difference from its surroundings, relative to their brightness.
+    """Returns each pixel's difference from its surroundings, relative to their brightness.
 
     The surroundings are a Gaussian average over the retina alone, so its rim casts no shadow.
     No difference, and all outside, is `FLAT_COLOUR`; a difference of 100% is 128 levels.
@@ -126,7 +126,7 @@ def _largest_edge(lit: Bool[np.ndarray, "height width"]) -> Int[np.ndarray, "poi
 def _fit_rim(
     points: Float[np.ndarray, "points 2"], size: tuple[int, ...], enclosing: float
 ) -> tuple[Float[np.ndarray, " 2"], float] | None:
-    """The centre and radius that most edge points agree on, by RANSAC, if enough of them do."""
+    """Fits the centre and radius that most edge points agree on, if enough do, by RANSAC."""
     points = points[((points > 1) & (points < np.subtract(size, 1))).all(1)]
     if len(points) < _LEAST_RIM_POINTS:
         return None
@@ -150,7 +150,7 @@ def _fit_rim(
 
 
 def _contrast_to_border(small: Rgb) -> UInt8[np.ndarray, "height width"]:
-    """The border is black, and any corner's colour that a retina lacks, such as a frame's."""
+    """Measures the distance from black, and from any corner's colour that a retina lacks."""
     corners = {tuple(colour) for colour in small[[0, 0, -1, -1], [0, -1, 0, -1]].tolist()}
     borders = {c for c in corners if c[0] <= 30 or c[0] - c[2] <= 12} | {(0, 0, 0)}
     differences = (cv2.absdiff(small, np.array([*colour, 0], float)) for colour in borders)

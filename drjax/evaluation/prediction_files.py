@@ -81,7 +81,7 @@ def _stem(photo: PurePosixPath, name: str) -> str:
 
 
 def _find(folder: Path, photos: Sequence[str], classes: Sequence[str]) -> dict[str, Traversable]:
-    """Each photo's files are at their own paths, or else in any sub-folder."""
+    """Finds each photo's files at their own paths, or else in any sub-folder."""
     by_name = defaultdict(list)
     for path, file in files_below(folder).items():
         # Stems and classes may both hold underscores, so each is tried as the one between them.

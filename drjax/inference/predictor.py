@@ -21,9 +21,10 @@ from drjax.inference.bundle import Bundle
 from drjax.inference.postprocessing import Prediction, from_boxes, from_logits
 from drjax.inference.resolving import resolve_one
 from drjax.inference.sliding_window import over_flips, sliding_window, tile_size
+from drjax.models import NETWORKS
 from drjax.models.pretrained import Variables
 from drjax.ops.crf import CrfSettings
-from drjax.tasks import NETWORKS, scoring_task
+from drjax.tasks import scoring_task
 from drjax.tasks.base import Task
 from drjax.tasks.detection import Detection
 from drjax.tasks.heads import Logits

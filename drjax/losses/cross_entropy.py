@@ -17,7 +17,7 @@ def weighted_cross_entropy(
     class_weights: Float[ArrayLike, " classes"] | None = None,
     activation: Activation = "softmax",
 ) -> Float[Array, ""]:
-    """Cross-entropy, divided by the sum of the weights.
+    """Computes the cross-entropy, divided by the sum of the weights.
 
     With targets t, probabilities p, class weights w, and sums over valid pixels and classes::
 
@@ -29,7 +29,7 @@ def weighted_cross_entropy(
 
     Args:
         logits: `[batch, *pixels, classes]`.
-        targets: integer labels `[batch, *pixels]`, or planes or soft targets like the logits.
+        targets: integer labels `[batch, *pixels]`, or masks or soft targets like the logits.
         valid: `[batch, *pixels]`, or broadcastable to the logits at their rank. Under softmax an
             ungraded class is merged with the background, class 0; see `drjax.losses`.
         class_weights: `[classes]`; 0 leaves a class out.

@@ -34,7 +34,7 @@ def tversky(
     smooth: float = _SMOOTH,
     log: bool = False,
 ) -> Float[Array, ""]:
-    """One minus the Tversky index, as a weighted mean over the classes.
+    """Computes one minus the Tversky index, as a weighted mean over the classes.
 
     With TP = sum(p t), FP = sum(p (1 - t)) and FN = sum((1 - p) t) over a class's valid pixels::
 
@@ -49,7 +49,7 @@ def tversky(
 
     Args:
         logits: `[batch, *pixels, classes]`.
-        targets: integer labels `[batch, *pixels]`, or planes or soft targets like the logits.
+        targets: integer labels `[batch, *pixels]`, or masks or soft targets like the logits.
         valid: `[batch, *pixels]`, or broadcastable to the logits at their rank. Under softmax an
             ungraded class is merged with the background, class 0; see `drjax.losses`.
         class_weights: `[classes]`; 0 leaves a class out, such as the background.
@@ -64,10 +64,10 @@ def tversky(
         A float32 scalar, at most 1 without `log`; 0 if nothing is valid.
 
     Example:
-        >>> logits, planes = jnp.zeros((1, 4, 1)), jnp.array([[[1], [0], [0], [0]]])
-        >>> print(f"{tversky(logits, planes, activation='sigmoid'):.4f}")  # 1 - 0.5 / 1.3
+        >>> logits, masks = jnp.zeros((1, 4, 1)), jnp.array([[[1], [0], [0], [0]]])
+        >>> print(f"{tversky(logits, masks, activation='sigmoid'):.4f}")  # 1 - 0.5 / 1.3
         0.6154
-        >>> print(f"{tversky(logits, planes, activation='sigmoid', log=True):.4f}")  # log(2.6)
+        >>> print(f"{tversky(logits, masks, activation='sigmoid', log=True):.4f}")  # log(2.6)
         0.9555
 
     Reference:
@@ -96,15 +96,15 @@ def soft_iou(
     smooth: float = _SMOOTH,
     log: bool = False,
 ) -> Float[Array, ""]:
-    """One minus the intersection over union of probabilities p and targets t, per class::
+    """Computes one minus the IoU of probabilities p and targets t, for each class::
 
         1 - (sum(p t) + smooth) / (sum(p + t - p t) + smooth)
 
     This is `tversky` with both weights at 1; shapes and arguments are the same.
 
     Example:
-        >>> logits, planes = jnp.zeros((1, 4, 1)), jnp.array([[[1], [0], [0], [0]]])
-        >>> print(f"{soft_iou(logits, planes, activation='sigmoid'):.4f}")  # 1 - 0.5 / 2.5
+        >>> logits, masks = jnp.zeros((1, 4, 1)), jnp.array([[[1], [0], [0], [0]]])
+        >>> print(f"{soft_iou(logits, masks, activation='sigmoid'):.4f}")  # 1 - 0.5 / 2.5
         0.8000
 
     Reference:

@@ -11,7 +11,7 @@ Method = Literal["median", "inverse", "none"]
 def class_weights(
     pixel_counts: Real[np.ndarray, "photos classes"], method: Method = "median"
 ) -> Float32[np.ndarray, " classes"]:
-    """Weights that make up for how rare each class is.
+    """Returns weights that make up for how rare each class is.
 
     ::
 

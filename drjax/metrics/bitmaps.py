@@ -25,12 +25,12 @@ def pack_on_host(mask: Bool[np.ndarray, "height width"]) -> UInt32[np.ndarray, "
 
 
 def area(bitmap: Bitmap) -> Int32[Array, ""]:
-    """The number of set pixels."""
+    """Returns the number of set pixels."""
     return lax.population_count(bitmap).sum(dtype=jnp.int32)
 
 
 def outline(bitmap: Bitmap) -> Bitmap:
-    """The mask minus its erosion by a 3x3 cross, with zeros outside the frame."""
+    """Returns the mask minus its erosion by a 3x3 cross, with zeros outside the frame."""
     (left, right), (above, below) = _beside(bitmap), _above_and_below(bitmap)
     return bitmap & ~(left & right & above & below)
 

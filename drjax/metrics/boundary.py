@@ -21,7 +21,7 @@ def boundary_counts(
     *,
     tolerance: float | None = None,
 ) -> Int32[Array, "2 2"]:
-    """[matched, all] boundary pixels of the prediction (row 0) and of the truth (row 1).
+    """Counts [matched, all] boundary pixels of the prediction (row 0) and the truth (row 1).
 
     A boundary pixel matches if the other boundary is closer than `tolerance` pixels in Euclidean
     distance; by default that is 0.75% of the image's diagonal.
@@ -37,7 +37,7 @@ def boundary_counts(
 
 
 def bf_score(counts: Int[ArrayLike, "2 2"]) -> Score:
-    """The F-measure of the two match rates in `boundary_counts`.
+    """Returns the F-measure of the two match rates in `boundary_counts`.
 
     It is 0 if one mask is empty, and None if both are.
     """
@@ -51,7 +51,7 @@ def bf_score(counts: Int[ArrayLike, "2 2"]) -> Score:
 def bf_of_masks(
     predicted: Bool[np.ndarray, "height width"], truth: Bool[np.ndarray, "height width"]
 ) -> Score:
-    """`bf_score` at the default tolerance for host masks, without a compilation for each size."""
+    """Computes `bf_score` of masks on the host, without a compilation for each size."""
     packed = bitmaps.pack_on_host(predicted), bitmaps.pack_on_host(truth)
     if not all(bitmap.any() for bitmap in packed):
         return bf_score(np.array([[0, bitmap.any()] for bitmap in packed]))
@@ -59,7 +59,7 @@ def bf_of_masks(
 
 
 def _squared_radius(shape: tuple[int, ...], tolerance: float | None) -> np.int32:
-    """The largest whole squared distance that is closer than the tolerance."""
+    """Returns the largest whole squared distance that is closer than the tolerance."""
     diagonal = math.hypot(*shape)
     if tolerance is None:
         tolerance = DIAGONAL_SHARE * diagonal

@@ -20,7 +20,7 @@ def match_detections(
     scores: Float[np.ndarray, " boxes"],
     true_boxes: Float[np.ndarray, "truths 4"],
 ) -> Bool[np.ndarray, " boxes"]:
-    """Which detections hit: best first, each claims the free true box it overlaps most.
+    """Says which detections hit. Best first, each claims the free true box it overlaps most.
 
     A claim needs an IoU of 0.5, so a second detection of one lesion is a false one.
     """
@@ -40,7 +40,7 @@ def match_detections(
 def box_average_precision(
     scores: Float[np.ndarray, " boxes"], hits: Bool[np.ndarray, " boxes"], true_count: int
 ) -> float | None:
-    """COCO's AP: the best precision at or beyond each of 101 recall levels, averaged.
+    """Averages the best precision at or beyond each of 101 recall levels, as COCO does.
 
     Every detection counts, however many a photo has. Undefined without true boxes.
 
@@ -72,16 +72,16 @@ class BoxScorer:
         boxes: Float[np.ndarray, "boxes 4"],
         scores: Float[np.ndarray, " boxes"],
         labels: Int[np.ndarray, " boxes"],
-        truth_planes: Bool[np.ndarray, "classes height width"],
-        graded: Bool[np.ndarray, " classes"],
+        truth: Bool[np.ndarray, "classes height width"],
+        annotated: Bool[np.ndarray, " classes"],
     ) -> None:
-        """Counts one photo, with `boxes` in pixels of its planes. Ungraded classes are left out."""
+        """Counts one photo, with `boxes` in its masks' pixels. Unannotated classes are left out."""
         boxes, scores, labels = np.asarray(boxes), np.asarray(scores), np.asarray(labels)
-        per_class = list(zip(self._tallies, truth_planes, graded, strict=True))
-        for label, (tally, plane, is_graded) in enumerate(per_class, start=1):
-            if is_graded:
+        per_class = list(zip(self._tallies, truth, annotated, strict=True))
+        for label, (tally, mask, is_annotated) in enumerate(per_class, start=1):
+            if is_annotated:
                 own = labels == label
-                tally.add(boxes[own], scores[own], plane, self.threshold)
+                tally.add(boxes[own], scores[own], mask, self.threshold)
 
     def merge(self, other: "BoxScorer") -> None:
         """Takes in what another thread or process has counted."""
@@ -122,17 +122,17 @@ class _Tally:
         self,
         boxes: Float[np.ndarray, "boxes 4"],
         scores: Float[np.ndarray, " boxes"],
-        plane: Bool[np.ndarray, "height width"],
+        mask: Bool[np.ndarray, "height width"],
         threshold: float,
     ) -> None:
-        true_boxes, _ = region_boxes(plane[None])
+        true_boxes, _ = region_boxes(mask[None])
         called_boxes = boxes[scores >= threshold]
         self.scores += scores.tolist()
         self.hits += match_detections(boxes, scores, true_boxes).tolist()
         self.photos += 1
         self.true_boxes += len(true_boxes)
         self.called_boxes += len(called_boxes)
-        shape = (plane.shape[0], plane.shape[1])
+        shape = (mask.shape[0], mask.shape[1])
         true_area, called_area = _covered(true_boxes, shape), _covered(called_boxes, shape)
         self.intersection += int(np.count_nonzero(true_area & called_area))
         self.union += int(np.count_nonzero(true_area | called_area))

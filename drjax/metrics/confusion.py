@@ -21,7 +21,7 @@ def confusion_matrix(
     *,
     num_classes: int,
 ) -> Int32[Array, "classes classes"]:
-    """Pixel counts, with the truth in rows. Labels outside the classes are left out.
+    """Counts pixels, with the truth in rows. Labels outside the classes are left out.
 
     >>> confusion_matrix(jnp.array([0, 1, 1]), jnp.array([0, 0, 1]), num_classes=2).tolist()
     [[1, 1], [0, 1]]
@@ -31,7 +31,7 @@ def confusion_matrix(
 
 
 def overlap_scores(hits: int, predicted: int, true: int) -> dict[str, Score]:
-    """One class's scores, from its pixels in both masks, in the prediction and in the truth.
+    """Scores one class from its pixels in both masks, in the prediction and in the truth.
 
     >>> overlap_scores(hits=0, predicted=0, true=5)
     {'iou': 0.0, 'dice': 0.0, 'precision': None, 'recall': 0.0}
@@ -47,7 +47,7 @@ def overlap_scores(hits: int, predicted: int, true: int) -> dict[str, Score]:
 def confusion_scores(
     confusion: Int[ArrayLike, "classes classes"], names: Sequence[str]
 ) -> dict[str, Any]:
-    """The paper's accuracies and IoUs, with each named class's scores under "classes"."""
+    """Returns the paper's accuracies and IoUs, with each class's scores under "classes"."""
     counts = np.asarray(confusion, np.int64)
     true = counts.sum(axis=1)
     per_class = [

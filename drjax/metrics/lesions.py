@@ -33,7 +33,7 @@ def lesion_counts(
     *,
     min_overlap: float = 0.0,
 ) -> LesionCounts:
-    """True lesions, those found, and the predicted regions that overlap no found lesion.
+    """Counts true lesions, those found, and predicted regions that overlap no found lesion.
 
     A lesion is found if the prediction covers at least `min_overlap` of its area, and at least one
     pixel.
@@ -60,7 +60,7 @@ def froc_counts(
     *,
     min_overlap: float = 0.0,
 ) -> Int64[np.ndarray, "thresholds 3"]:
-    """`lesion_counts` of the pixels above each of the falling `FROC_THRESHOLDS`; sum over photos.
+    """Returns `lesion_counts` above each of the falling `FROC_THRESHOLDS`, to sum over photos.
 
     Lowering the threshold never takes a false detection back, though regions may merge. Once false
     pixels cover more than `FLOOD_SHARE` of the valid ones, the photo finds no further lesion and
@@ -83,7 +83,7 @@ def froc_counts(
 def sensitivity_at(
     counts: Int[ArrayLike, "thresholds 3"], photos: int, false_per_photo: float
 ) -> Score:
-    """The sensitivity where the curve crosses `false_per_photo`; None without lesions.
+    """Reads the sensitivity where the curve crosses `false_per_photo`; None without lesions.
 
     `counts` is the sum of `froc_counts` over the photos. The curve starts at the origin, runs
     straight from each threshold's point to the next, and stays level after the last.

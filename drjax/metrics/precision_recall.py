@@ -37,7 +37,7 @@ def score_histogram(
     truth: Bool[Array, "*pixels"],
     valid: Bool[Array, "*#pixels"] | None = None,
 ) -> Int32[Array, "2 bins"]:
-    """One class's probabilities, binned: row 0 for pixels outside the truth, row 1 for inside.
+    """Bins one class's probabilities: row 0 for pixels outside the truth, row 1 for inside.
 
     Bins narrow toward 0 and 1, where a network's outputs crowd, and no two 16-bit levels share
     one. Values are clipped to [0, 1], and NaN counts as 0.
@@ -46,7 +46,7 @@ def score_histogram(
 
 
 def average_precision(histogram: Int[ArrayLike, "2 bins"]) -> Score:
-    """The sum of precision times the step in recall, as scikit-learn's; None without truth.
+    """Sums precision times the step in recall, as scikit-learn does; None without truth.
 
     >>> scores, truth = jnp.array([0.1, 0.4, 0.35, 0.8]), jnp.array([False, False, True, True])
     >>> round(average_precision(score_histogram(scores, truth)), 4)
@@ -65,7 +65,7 @@ def average_precisions(histograms: Histograms) -> Areas:
 
 
 def aupr11(histogram: Int[ArrayLike, "2 bins"]) -> Score:
-    """The trapezoid area over thresholds 0, 0.1, ..., 1, as in IDRiD papers.
+    """Returns the trapezoid area over thresholds 0, 0.1, ..., 1, as in IDRiD papers.
 
     A pixel is called if it is strictly above the threshold, except that 0 calls every pixel.
     Precision is 1 where nothing is called. The histogram may be merged at `coarse_edges`.
@@ -97,7 +97,7 @@ def _single(areas_of: Callable[[Histograms], Areas], histogram: Int[ArrayLike, "
 
 
 def precision_recall_curve(histogram: Int[ArrayLike, "2 bins"]) -> dict[str, list[Score]]:
-    """Of the pixels above each of the rising `CURVE_THRESHOLDS`."""
+    """Returns precision and recall of the pixels above each of the rising `CURVE_THRESHOLDS`."""
     counts = np.asarray(histogram, np.int64)
     between = np.add.reduceat(counts, _first_bins_above_thresholds(), axis=1)
     false_alarms, hits = np.cumsum(between[:, ::-1], axis=1)[:, ::-1]
@@ -115,13 +115,13 @@ def _first_bins_above_thresholds() -> Int64[np.ndarray, " thresholds"]:
 
 @cache
 def coarse_edges() -> Int64[np.ndarray, " edges"]:
-    """The first bins of a histogram small enough to keep for each photo: 0.05 apart in log-odds."""
+    """Returns where to merge bins, 0.05 apart in log-odds, to keep a histogram for each photo."""
     probabilities = 1 / (1 + np.exp(-np.arange(-8, 14, 0.05)))
     return np.union1d(jax.jit(_bin_of)(probabilities), _first_bin_of_tenths())
 
 
 def _bin_of(probabilities: Float[Array, " n"]) -> Int32[Array, " n"]:
-    """A sum of rising step functions, so it has a bin edge wherever one of them has."""
+    """Adds up rising step functions, so that a bin has an edge wherever one of them has."""
     p = probabilities.astype(jnp.float32)
     p = jnp.where(p > 0, jnp.minimum(p, 1), 0)
     # A float's leading bits are a logarithm that is exactly monotone on every platform.

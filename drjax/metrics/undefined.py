@@ -6,18 +6,18 @@ Score = float | None
 
 
 def ratio(part: float, whole: float) -> Score:
-    """Undefined for an empty whole."""
+    """Divides, and is undefined for an empty whole."""
     return float(part / whole) if whole else None
 
 
 def mean(scores: Iterable[Score]) -> Score:
-    """The mean of the defined scores."""
+    """Returns the mean of the defined scores."""
     defined = [score for score in scores if score is not None]
     return ratio(sum(defined), len(defined))
 
 
 def mean_scores(scores: Collection[Mapping[str, Score]], keys: Iterable[str]) -> dict[str, Score]:
-    """The mean of each pixel score over classes or photos.
+    """Returns the mean of each pixel score over classes or photos.
 
     A blank mask where there is truth has no `aupr11`. Leaving it out would reward marking nothing,
     so the mean then has none either.
@@ -29,11 +29,11 @@ def mean_scores(scores: Collection[Mapping[str, Score]], keys: Iterable[str]) ->
 
 
 def weighted_mean(scores: Iterable[Score], weights: Iterable[float]) -> Score:
-    """The weighted mean of the defined scores."""
+    """Returns the weighted mean of the defined scores."""
     defined = [(s, weight) for s, weight in zip(scores, weights, strict=True) if s is not None]
     return ratio(sum(s * weight for s, weight in defined), sum(weight for _, weight in defined))
 
 
 def count_defined(scores: Iterable[Score]) -> int:
-    """How many scores stand behind their mean."""
+    """Counts the scores that stand behind their mean."""
     return sum(score is not None for score in scores)

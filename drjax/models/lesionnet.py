@@ -1,6 +1,7 @@
 """LesionNet: a shallow encoder for fine detail, helped by a coarse look at its surroundings."""
 
 import flax.linen as nn
+from flax.linen.kw_only_dataclasses import field
 
 from drjax.models.backbones import encoder_or_resnet
 from drjax.models.backbones.base import skip_at
@@ -38,6 +39,7 @@ class LesionNet(Segmenter):
     features: int = 64
     context: bool = True
     encoder: str | None = None
+    head: str = field(default="sigmoid", kw_only=True)
 
     @property
     def stride(self) -> int:

@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+from flax.linen.kw_only_dataclasses import field
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
@@ -16,10 +17,12 @@ class Segmenter(nn.Module):
     Attributes:
         num_classes: The number of output channels, background included.
         dtype: The type of the activations. Variables are float32.
+        head: "softmax" or "sigmoid". It changes no output, but tells the steps how to read them.
     """
 
     num_classes: int = 6
     dtype: DTypeLike = jnp.float32
+    head: str = field(default="softmax", kw_only=True)
 
     @property
     def stride(self) -> int:

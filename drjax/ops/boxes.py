@@ -19,19 +19,19 @@ _MAX_LOG_GROWTH = math.log(1000 / 16)
 
 
 def box_centres(boxes: Float[Array, "*boxes 4"]) -> Float[Array, "*boxes 2"]:
-    """The (x, y) of each box's centre."""
+    """Returns the (x, y) of each box's centre."""
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
 def box_sizes(boxes: Float[Array, "*boxes 4"]) -> Float[Array, "*boxes 2"]:
-    """The (width, height) of each box."""
+    """Returns the (width, height) of each box."""
     return boxes[..., 2:] - boxes[..., :2]
 
 
 def centred_boxes(
     centres: Float[Array, "*#boxes 2"], sizes: Float[Array, "*#boxes 2"]
 ) -> Float[Array, "*boxes 4"]:
-    """The inverse of `box_centres` and `box_sizes`."""
+    """Undoes `box_centres` and `box_sizes`."""
     return jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
 
 
@@ -51,12 +51,12 @@ def paired_iou(
 
 
 def box_iou(first: Float[Array, "n 4"], second: Float[Array, "m 4"]) -> Float[Array, "n m"]:
-    """Intersection over union of every box in `first` with every box in `second`."""
+    """Returns the IoU of every box in `first` with every box in `second`."""
     return paired_iou(first[:, None], second[None])
 
 
 def clip_boxes(boxes: Float[Array, "*boxes 4"], shape: tuple[int, int]) -> Float[Array, "*boxes 4"]:
-    """The part of each box inside an image of `shape` (height, width)."""
+    """Returns the part of each box inside an image of `shape` (height, width)."""
     height, width = shape
     return jnp.clip(boxes, 0, jnp.array([width, height, width, height], boxes.dtype))
 
@@ -64,7 +64,7 @@ def clip_boxes(boxes: Float[Array, "*boxes 4"], shape: tuple[int, int]) -> Float
 def encode_boxes(
     boxes: Float[Array, "*#boxes 4"], references: Float[Array, "*#boxes 4"]
 ) -> Float[Array, "*boxes 4"]:
-    """Offsets from `references` to `boxes`: the shift in reference sizes, then the log growth."""
+    """Returns offsets from `references` to `boxes`: the shift in their sizes, and log growth."""
     sizes = box_sizes(references)
     shift = (box_centres(boxes) - box_centres(references)) / sizes
     return jnp.concatenate([shift, jnp.log(box_sizes(boxes) / sizes)], axis=-1)
@@ -73,7 +73,7 @@ def encode_boxes(
 def decode_boxes(
     offsets: Float[Array, "*#boxes 4"], references: Float[Array, "*#boxes 4"]
 ) -> Float[Array, "*boxes 4"]:
-    """The inverse of `encode_boxes`."""
+    """Undoes `encode_boxes`."""
     sizes = box_sizes(references)
     growth = jnp.exp(jnp.minimum(offsets[..., 2:], _MAX_LOG_GROWTH))
     return centred_boxes(box_centres(references) + offsets[..., :2] * sizes, growth * sizes)
@@ -92,7 +92,7 @@ def region_boxes(
 
 
 def pixel_edges(boxes: Float[np.ndarray, "boxes 4"]) -> Int[np.ndarray, "boxes 4"]:
-    """Each box as the bounds of the pixels whose centres it covers. Runs on the host."""
+    """Returns the bounds of the pixels whose centres each box covers, on the host."""
     return np.ceil(np.asarray(boxes) - 0.5).clip(0).astype(np.int64)
 
 
@@ -100,11 +100,11 @@ def paint_boxes(
     boxes: Float[np.ndarray, "boxes 4"],
     scores: Float[np.ndarray, " boxes"],
     labels: Int[np.ndarray, " boxes"],
-    num_planes: int,
+    classes: int,
     shape: tuple[int, int],
 ) -> Float[np.ndarray, "planes height width"]:
-    """Per class, the highest score of the boxes over each pixel's centre. Runs on the host."""
-    planes = np.zeros((num_planes, *shape), np.float32)
+    """Paints each class's highest score of the boxes over each pixel's centre, on the host."""
+    planes = np.zeros((classes, *shape), np.float32)
     edges = pixel_edges(boxes)
     for (x0, y0, x1, y1), score, label in zip(
         edges, np.asarray(scores), np.asarray(labels), strict=True

@@ -64,7 +64,7 @@ def conv(x: Maps, kernel: Kernel, *, stride: int = 1, dilation: int = 1) -> Maps
 
 
 def conv_joined(x: Maps, skip: Maps, kernel: Kernel) -> Maps:
-    """A 3x3 convolution of `x`, bilinearly enlarged to the size of `skip`, joined with `skip`."""
+    """Convolves `x`, bilinearly enlarged to the size of `skip` and joined with it, by 3x3."""
     factor, inputs = skip.shape[1] // x.shape[1], x.shape[3]
     if not use_cpu_rewrites():
         return conv(jnp.concatenate([upsample(x, factor) if factor > 1 else x, skip], -1), kernel)
@@ -84,7 +84,7 @@ def pointwise(x: Maps, matrix: Float[Array, "inputs outputs"]) -> Maps:
 
 
 def _direct(x: Maps, kernel: Kernel, stride: int) -> Maps:
-    """XLA's own convolution. It is fast only forward and unpadded, so the map is padded first."""
+    """Calls XLA's own convolution on a padded map, since it is fast only forward and unpadded."""
     x = pad_all_round(x, len(kernel) // 2)
     return lax.conv_general_dilated(x, kernel, (stride,) * 2, "VALID", dimension_numbers=LAYOUT)
 
@@ -113,7 +113,7 @@ def _dilated_winograd(x: Maps, kernel: Kernel, dilation: int) -> Maps:
 
 
 def _inside_taps(x: Maps, kernel: Kernel, dilation: int) -> Maps:
-    """A product for each tap, over only the pixels where it falls inside the map."""
+    """Takes a product for each tap, over only the pixels where it falls inside the map."""
     _, height, width, _ = x.shape
     size = kernel.shape[0]
     y = jnp.zeros((*x.shape[:3], kernel.shape[3]), x.dtype)
@@ -127,7 +127,7 @@ def _inside_taps(x: Maps, kernel: Kernel, dilation: int) -> Maps:
 
 
 def _unfolded(x: Maps, kernel: Kernel, stride: int) -> Maps:
-    """One product with the stacked taps, each a plain slice of one phase of the stride."""
+    """Takes one product with the stacked taps, each a plain slice of one phase of the stride."""
     size, _, inputs, outputs = kernel.shape
     height, width = (ceil_div(side, stride) for side in x.shape[1:3])
     margin = ceil_div(size // 2, stride) * stride

@@ -71,7 +71,7 @@ def _blocks(weights: Float[Array, "9 inputs phases"], then: PerPixel, x: Maps) -
 
 
 def _transform_axis(x: Array, axis: int) -> Array:
-    """The input transform of each window of three along `axis`, on a new leading axis."""
+    """Applies the input transform to each window along `axis`, on a new leading axis."""
     even, odd = jnp.unstack(x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :]), axis=axis + 1)
     take = functools.partial(lax.slice_in_dim, axis=axis)
     middle = take(odd, 0, -1)

@@ -114,7 +114,7 @@ def _check_inputs(probabilities: Float[Array, "..."], image: UInt8[Array, "..."]
 
 
 def _softmax(log_odds: Float[Array, "height labels-1 width"]) -> Masks:
-    """The probabilities of all labels, from the others' log odds against label 0."""
+    """Returns the probabilities of all labels, from the others' log odds against label 0."""
     logits = jnp.pad(log_odds, ((0, 0), (1, 0), (0, 0)))
     # XLA's CPU reductions over a short axis are several times slower than elementwise chains.
     labels = logits.shape[1]

@@ -18,13 +18,13 @@ Slots = Int32[Array, "*keys"]
 
 
 def empty(words: int, capacity: int) -> Table:
-    """A set that `capacity` keys leave at least half free."""
+    """Makes a set that `capacity` keys leave at least half free."""
     # Quadratic probing visits every slot only if their number is a power of two.
     return (jnp.full(1 << (2 * capacity - 1).bit_length(), VACANT),) * words
 
 
 def occupied(table: Table) -> Bool[Array, " slots"]:
-    """Which slots hold a key."""
+    """Says which slots hold a key."""
     return table[0] != VACANT
 
 
@@ -54,7 +54,7 @@ def insert(
 
 
 def find(table: Table, keys: Keys) -> Slots:
-    """Each key's slot, or a free slot if the key is absent. The set must not be full."""
+    """Finds each key's slot, or a free slot if the key is absent. The set must not be full."""
     State = tuple[Slots, Array, Array]
 
     def probe(state: State) -> State:
@@ -70,7 +70,7 @@ def find(table: Table, keys: Keys) -> Slots:
 
 
 def take(rows: Shaped[Array, "rows ..."], indices: Int32[Array, "..."]) -> Shaped[Array, "..."]:
-    """`rows[indices]` for indices known to be in range, without the cost of checking them."""
+    """Returns `rows[indices]` for indices known to be in range, without checking them."""
     return rows.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

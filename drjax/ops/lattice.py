@@ -117,7 +117,7 @@ def _geometry(height: int, width: int, position_sigma: float, colour_sigma: floa
 
 
 def _place_values(radices: list[int]) -> np.ndarray:
-    """The matrix, words by digits, that packs mixed-radix digits into as few words as it can."""
+    """Returns the matrix, words by digits, that packs mixed-radix digits into fewest words."""
     words = [[0] * len(radices)]
     place = 1
     for digit, radix in enumerate(radices):
@@ -132,7 +132,7 @@ def _place_values(radices: list[int]) -> np.ndarray:
 def _simplices(
     features: Float[Array, "features pixels"], geometry: _Geometry
 ) -> tuple[UInt32[Array, "words corners pixels"], Float[Array, "corners pixels"]]:
-    """The keys of the corners around each pixel, and their barycentric weights."""
+    """Returns the keys of the corners around each pixel, and their barycentric weights."""
     points = jnp.matmul(geometry.basis, features, precision="highest")
     floors = jnp.floor(points)
     fractions = points - floors
@@ -161,7 +161,7 @@ def _enclose_pixels(
     Float[Array, "strips corners pixels"],
     Bool[Array, ""],
 ]:
-    """The set of all corners, each pixel's slots in it and weights, and whether the corners fit."""
+    """Returns the set of all corners, each pixel's slots and weights, and whether they fit."""
     height, width, _ = image.shape
     rows = _strip_rows(height, width)
     table = hash_set.empty(len(geometry.origin_key), capacity)

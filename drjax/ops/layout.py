@@ -33,7 +33,7 @@ def space_to_depth(x: Maps, block: int) -> Maps:
 
 
 def depth_to_space(x: Maps, block: int) -> Maps:
-    """The inverse of `space_to_depth`."""
+    """Undoes `space_to_depth`."""
     batch, height, width, _ = x.shape
     x = x.reshape(batch, height, width, block, -1)
     return x.swapaxes(2, 3).reshape(batch, height * block, width * block, -1)
@@ -47,7 +47,7 @@ def space_to_batch(x: Maps, block: int) -> Maps:
 
 
 def batch_to_space(x: Maps, block: int) -> Maps:
-    """The inverse of `space_to_batch`."""
+    """Undoes `space_to_batch`."""
     _, height, width, channels = x.shape
     x = x.reshape(-1, block, block, height, width, channels)
     return x.transpose(0, 3, 1, 4, 2, 5).reshape(-1, height * block, width * block, channels)

@@ -25,14 +25,14 @@ def use_cpu_rewrites() -> bool:
 
 
 def is_split(batch: int) -> bool:
-    """Whether a batch may lie on several devices. A loop over it would gather it on each."""
+    """Says whether a batch may lie on several devices, where a loop would gather it on each."""
     return batch > 1 and jax.device_count() > 1
 
 
 def with_gradient_of(
     twin: Callable[..., Array], function: Callable[..., Array]
 ) -> Callable[..., Array]:
-    """`function`, differentiated as an equal `twin` whose gradient is the faster one."""
+    """Returns `function`, differentiated as an equal `twin` whose gradient is faster."""
     combined = jax.custom_vjp(function)
     combined.defvjp(
         lambda *inputs: (function(*inputs), inputs),

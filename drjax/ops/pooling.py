@@ -26,7 +26,7 @@ def max_pool(x: Maps, size: int = 2) -> Maps:
 
 
 def max_positions(x: Maps, size: int = 2) -> Positions:
-    """Where in each of `max_pool`'s windows the first maximum lies, in reading order."""
+    """Finds where in each of `max_pool`'s windows the first maximum lies, in reading order."""
     taps = _window_taps(lax.stop_gradient(x), size)
     highest = functools.reduce(jnp.maximum, taps)
     positions = jnp.full(highest.shape, len(taps) - 1, jnp.uint8)

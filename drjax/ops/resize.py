@@ -12,12 +12,12 @@ from drjax.ops.layout import Maps
 
 
 def upsample(x: Maps, factor: int) -> Maps:
-    """Bilinear enlargement by a whole factor, which needs only each pixel's two neighbours."""
+    """Enlarges bilinearly by a whole factor, which needs only each pixel's two neighbours."""
     return sum_upsampled({0: sum_upsampled({0: x}, factor, axis=2)}, factor, axis=1)
 
 
 def average_pool(x: Maps, factor: int) -> Maps:
-    """The mean of each `factor` by `factor` block, in float32. The sides must divide."""
+    """Averages each `factor` by `factor` block, in float32. The sides must divide."""
     batch, height, width, channels = x.shape
     # Sums of slices, since XLA's CPU reductions over inner axes are slow.
     rows = x.reshape(batch, height // factor, factor, width * channels).astype(jnp.float32)
@@ -77,7 +77,7 @@ def _resize_axis(x: Array, new: int, axis: int) -> Array:
 def _taps(
     old: int, new: int
 ) -> tuple[Shaped[np.ndarray, "taps new"], Float[np.ndarray, "taps new"]]:
-    """The source pixels of each output pixel, and their weights."""
+    """Returns the source pixels of each output pixel, and their weights."""
     ratio = old / new
     # Bilinear interpolation is the area average over a footprint one source pixel wide.
     footprint = max(ratio, 1.0)

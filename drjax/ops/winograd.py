@@ -65,7 +65,7 @@ def _plan_strips(shape: tuple[int, ...], outputs: int) -> _Strips:
 
 
 def _transform_axis(x: Array, axis: int) -> Array:
-    """The input transform of every window along `axis`, on a new leading axis."""
+    """Applies the input transform to each window along `axis`, on a new leading axis."""
     span = x.shape[axis] - WINDOW + 1
     taps = [lax.slice_in_dim(x, tap, tap + span, TILE, axis) for tap in range(WINDOW)]
     terms = [[c * tap for c, tap in zip(row, taps, strict=True) if c] for row in _INPUT]
@@ -73,14 +73,14 @@ def _transform_axis(x: Array, axis: int) -> Array:
 
 
 def _mix(matrix: np.ndarray, x: Array) -> Array:
-    """`matrix` times `x`, whose leading axes are flattened to match it."""
+    """Multiplies `matrix` by `x`, whose leading axes are flattened to match it."""
     return matrix @ x.reshape(matrix.shape[1], -1)
 
 
 def _convolve(
     x: Maps, kernel: Kernel, paired: Maps | None = None, *, kept: bool = False
 ) -> tuple[Maps, Kernel | None]:
-    """The convolution and, given `paired`, the kernel's gradient of its dot product with that."""
+    """Convolves, and given `paired` also finds the kernel's gradient of the dot product with it."""
     batch, height, width, inputs = x.shape
     outputs = kernel.shape[3]
     images, rows, columns, per_image = _plan_strips(x.shape, outputs)
@@ -126,7 +126,7 @@ def _adjoint(kernel: Kernel) -> Kernel:
 
 @jax.custom_vjp
 def winograd_conv(x: Maps, kernel: Kernel) -> Maps:
-    """A 3x3 convolution of stride 1, zero-padded to keep the size."""
+    """Convolves by 3x3 at stride 1, zero-padded to keep the size."""
     return _convolve(x, kernel)[0]
 
 

@@ -26,6 +26,7 @@ from drjax.errors import DrjaxError
 from drjax.inference.ensemble import open_models
 from drjax.inference.model import Model
 from drjax.inference.resolving import Models
+from drjax.models import NETWORKS
 from drjax.prediction import outputs, rows
 from drjax.prediction.inputs import Input, find_photos
 from drjax.prediction.outputs import PhotoOutputs
@@ -33,7 +34,6 @@ from drjax.prediction.rows import Row
 from drjax.recipes import as_json
 from drjax.reports.browser import write_report
 from drjax.reports.tables import csv_writer, write_csv
-from drjax.tasks import NETWORKS
 
 _log = logging.getLogger(__name__)
 

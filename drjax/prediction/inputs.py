@@ -49,7 +49,7 @@ def _photos_in(top: Path) -> list[Path]:
 
 
 def _distinct_stems(names: Sequence[Path]) -> Iterator[str]:
-    """`1.jpg` beside `1.png` gives `1_jpg`. Case is ignored, as some file systems ignore it."""
+    """Yields stems that differ in any letter case, so `1.jpg` beside `1.png` gives `1_jpg`."""
     plain = [name.with_suffix("").as_posix() for name in names]
     uses = Counter(stem.casefold() for stem in plain)
     taken = {stem for stem, count in uses.items() if count == 1}

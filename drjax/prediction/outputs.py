@@ -53,7 +53,7 @@ class PhotoOutputs:
     classes: Sequence[str]
 
     def reusable(self, key: str) -> Row | None:
-        """The row of summary.csv, if the files are all there and were made under this key."""
+        """Returns the row of summary.csv, if all files are there and were made under this key."""
         receipt = self._receipt()
         is_whole = receipt.get("key") == key and receipt["sizes"] == self._sizes()
         return receipt["row"] if is_whole else None
@@ -62,7 +62,7 @@ class PhotoOutputs:
         return json.loads(self._receipt_file.read_bytes())["lesions"]
 
     def remove(self) -> None:
-        """So that nothing from another model or version of the photo passes for its result."""
+        """Deletes the files, so that none from another model or photo passes for the result."""
         classes = sorted({*self.classes, *self._receipt().get("classes", CLASSES)})
         self._write_receipt(classes=classes)
         for file in self._files(classes):

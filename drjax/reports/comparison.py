@@ -20,7 +20,7 @@ class Comparison(NamedTuple):
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
-    """One for each score, then the paper's scores."""
+    """Returns a table for each score, and then one of the paper's scores."""
     cells = {(r["evaluation"], r["class"], r["score"]): r for r in comparison.rows}
     names, over = comparison.names, resampled(comparison.photos, comparison.groups)
     tables = []
@@ -39,7 +39,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
         if (names[0], "paper", score) in cells
     ]
     title = "The paper's scores in %, with one label a pixel"
-    return tables + [Table(title, ["", *names], paper)] * bool(paper)
+    return [*tables, Table(title, ["", *names], paper)] if paper else tables
 
 
 def write_comparison(out: Path, comparison: Comparison) -> None:
@@ -56,4 +56,4 @@ def difference_of(row: dict[str, Any]) -> str:
 
 def _cell(row: dict[str, Any], key: str, prefix: str) -> str:
     interval = row[f"{prefix}low"], row[f"{prefix}high"]
-    return with_interval(row[key], None if None in interval else interval, "+" * bool(prefix))
+    return with_interval(row[key], None if None in interval else interval, "+" if prefix else "")

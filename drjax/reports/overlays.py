@@ -39,7 +39,7 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def mask_outlines(masks: Masks, classes: Sequence[str]) -> Outlines:
-    """By class, in the order to draw them. They run through the regions' outermost pixels."""
+    """Traces the regions' outermost pixels, by class and in the order to draw them."""
     outlines = {}
     for index in reversed(precedence(classes)):
         mask = np.ascontiguousarray(masks[index]).view(np.uint8)
@@ -48,7 +48,7 @@ def mask_outlines(masks: Masks, classes: Sequence[str]) -> Outlines:
 
 
 def find_outlines(prediction: Prediction, classes: Sequence[str]) -> Outlines:
-    """Of the masks, or of each of a detector's boxes."""
+    """Traces the masks, or each of a detector's boxes."""
     if prediction.boxes is None:
         return mask_outlines(prediction.masks, classes)
     outlines: dict[str, list[np.ndarray]] = {classes[i]: [] for i in reversed(precedence(classes))}

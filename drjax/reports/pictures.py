@@ -26,7 +26,7 @@ _TILE, _TILES_ACROSS = (600, 450), 4
 def comparison(
     image: Rgb, truth: Masks, prediction: Prediction, classes: Sequence[str]
 ) -> Image.Image:
-    """Three panels above a legend: the photo, the outlined truth, and the outlined prediction."""
+    """Draws the photo, the outlined truth and the outlined prediction, above a legend."""
     photo, scale = _scaled(image, _PANEL_WIDTH / image.shape[1])
     panels = {
         "photo": photo,
@@ -39,24 +39,24 @@ def comparison(
 def segments(
     name: str, image: Rgb, masks: Mapping[str, Masks], classes: Sequence[str], *, overlaid: bool
 ) -> Image.Image:
-    """The photo, then each of `masks` in its classes' colours, on the photo or on black."""
+    """Draws the photo, then each of `masks` in its classes' colours, on the photo or on black."""
     photo, scale = _scaled(image, _PANEL_WIDTH / image.shape[1])
     panels = [(name, photo)]
-    for title, planes in masks.items():
+    for title, of_classes in masks.items():
         canvas = image.copy() if overlaid else np.zeros_like(image)
-        for plane, colour in zip(planes, colours_of(classes).values(), strict=True):
-            canvas[plane] = colour
+        for mask, colour in zip(of_classes, colours_of(classes).values(), strict=True):
+            canvas[mask] = colour
         panels.append((title, _scaled(canvas, scale)[0]))
     return _side_by_side(panels, classes)
 
 
-def outcomes(image: Rgb, truth: Masks, predicted: Masks, planes: Sequence[int]) -> bytes:
-    """The photo as JPEG, with the pixels of these planes coloured as hit, missed or false."""
+def outcomes(image: Rgb, truth: Masks, predicted: Masks, classes: Sequence[int]) -> bytes:
+    """Draws the photo as JPEG, with these classes' pixels coloured as hit, missed or false."""
     canvas, scale = _scaled(image, _OUTCOME_WIDTH / max(image.shape))
     counts = np.zeros((3, *canvas.shape[:2]), np.float32)
     # Enlarged first if need be, so that every pixel of the picture has a source.
     for true, marked in (
-        (_at_least(truth[i], scale), _at_least(predicted[i], scale)) for i in planes
+        (_at_least(truth[i], scale), _at_least(predicted[i], scale)) for i in classes
     ):
         rows, columns = np.divmod(np.flatnonzero(true | marked), true.shape[1])
         kinds = np.where(true[rows, columns], ~marked[rows, columns], 2)
@@ -69,7 +69,7 @@ def outcomes(image: Rgb, truth: Masks, predicted: Masks, planes: Sequence[int]) 
 
 
 def tile(name: str, image: Rgb, truth: Masks, classes: Sequence[str]) -> Image.Image:
-    """A small photo with its outlined masks, under its name."""
+    """Draws a small photo with its outlined masks, under its name."""
     photo, scale = _scaled(image, min(np.divide(_TILE, image.shape[1::-1])))
     outlined = _outlined(photo, mask_outlines(truth, classes), scale, classes, thickness=1)
     picture = ImageOps.pad(Image.fromarray(outlined), _TILE, centering=(0.5, 1))
@@ -102,7 +102,7 @@ def _at_least(mask: np.ndarray, scale: float) -> np.ndarray:
 
 
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own has no accents."""
+    """Loads a font with accents, which Pillow's own lacks."""
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
 
 

@@ -76,7 +76,7 @@ def in_latex(table: Table) -> str:
 
 def write_texts(stem: Path, tables: Sequence[Table], notes: Sequence[str]) -> None:
     """Writes `stem`.md and `stem`.tex."""
-    shown = [*tables, *[Table("Notes", [""], [[note] for note in notes])] * bool(notes)]
+    shown = [*tables, Table("Notes", [""], [[note] for note in notes])] if notes else tables
     for suffix, form, comment in ((".md", in_markdown, ""), (".tex", in_latex, "% ")):
         content = "\n".join([*map(form, shown), f"{comment}{NOTICE}\n"])
         write_bytes(stem.with_suffix(suffix), content.encode(errors="backslashreplace"))
@@ -104,12 +104,12 @@ def percent(score: float | None) -> str:
 
 
 def _inert(value: Any) -> Any:
-    """A leading quote keeps a spreadsheet from running a file's name as a formula."""
+    """Adds a leading quote, to keep a spreadsheet from running a file's name as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
 def with_interval(score: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
-    """In percent. A `sign` of "+" marks gains too."""
+    """Formats a score and its interval in percent. A `sign` of "+" marks gains too."""
     if score is None:
         return "-"
     bounds = " ({:{sign}.1f} to {:{sign}.1f})" if interval else ""

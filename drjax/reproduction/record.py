@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
+    """Reads a record, which is empty if there is no such file."""
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
     except (ValueError, TypeError) as error:
@@ -29,7 +29,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def outcome_in(folder: Path) -> Outcome | None:
-    """None unless its scores are whole, so that the study makes them again."""
+    """Reads a run's outcome. It is None unless whole, so that the study scores it again."""
     with contextlib.suppress(DrjaxError):
         if costs := read_json(folder / _COSTS):
             return Outcome(folder, read_results(folder).metrics, costs)
@@ -42,11 +42,11 @@ def withdraw(folder: Path) -> None:
 
 
 def mark_scored(folder: Path, key: str, costs: dict[str, Any]) -> None:
-    """`key` stands for the model and the photos."""
+    """Records what a run cost, under a `key` that stands for the model and the photos."""
     write_json(folder / _COSTS, {"key": key, **costs})
 
 
 def outcomes(out: Path) -> dict[str, Outcome]:
-    """Of the runs that are scored so far."""
+    """Returns the outcomes of the runs that are scored so far."""
     folders = (out / SCORES / name for name in (*EXPERIMENTS, WITHOUT_CRF, FLAGSHIP))
     return {folder.name: found for folder in folders if (found := outcome_in(folder))}

@@ -118,7 +118,7 @@ def _by_class(title: str, runs: Mapping[str, Metrics], score: str) -> Table:
 
 
 def _iou(title: str, runs: Mapping[str, Metrics]) -> Table:
-    """Only the background is six-way, since the masks' own counts have intervals."""
+    """Tabulates each mask's own IoU, which has an interval, and the background's six-way one."""
 
     def cell(metrics: Metrics, label: str) -> str:
         if "boxes" in metrics:
@@ -130,7 +130,10 @@ def _iou(title: str, runs: Mapping[str, Metrics]) -> Table:
 
     labels = _labels(runs)
     rows = [
-        [name + " (boxes)" * ("boxes" in metrics), *(cell(metrics, label) for label in labels)]
+        [
+            f"{name} (boxes)" if "boxes" in metrics else name,
+            *(cell(metrics, label) for label in labels),
+        ]
         for name, metrics in runs.items()
     ]
     return Table(f"{title}, each against its own mask, %", ["", *labels], rows)
@@ -159,7 +162,7 @@ def _differences(outcomes: Outcomes) -> Table:
 
 @functools.cache
 def _difference(folder: Path, base: Path, keys: tuple[str, str]) -> list[str]:
-    """The tables are made after every run, and a pair's draws take a second. New `keys` redo it."""
+    """Compares two runs, once for each pair of `keys`, since the draws take a second."""
     rows = compare([base, folder]).rows
     cells = {(row["class"], row["score"]): row for row in rows if row["evaluation"] == folder.name}
     return [difference_of(cells[column]) if column in cells else "-" for column in _COMPARED]

@@ -10,22 +10,10 @@ import jax.numpy as jnp
 from drjax import models
 from drjax.config import ModelConfig
 from drjax.errors import check_options, check_switches
+from drjax.models import NETWORKS
 from drjax.tasks.base import Task
 from drjax.tasks.detection import Detection
 from drjax.tasks.segmentation import Segmentation
-
-NETWORKS = {
-    network.__name__: network
-    for network in (
-        models.Simple,
-        models.FCN,
-        models.UNet,
-        models.SegNet,
-        models.DeepLabV3Plus,
-        models.FasterRCNN,
-        models.LesionNet,
-    )
-}
 
 
 def task_type(network: type) -> type[Task]:
@@ -50,7 +38,7 @@ def build_task(model: ModelConfig, classes: Sequence[str], precision: str = "aut
     if "dtype" in fields:
         automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
         options["dtype"] = jnp.dtype(automatic if precision == "auto" else precision)
-    if issubclass(kind, models.Segmenter) and "head" in fields:
+    if issubclass(kind, models.Segmenter):
         options["head"] = model.head
     task = task_type(kind)
     head = task.head_named(model.head)

@@ -16,6 +16,7 @@ from drjax.data.augment import augment, normalise
 from drjax.errors import DrjaxError
 from drjax.losses import cross_entropy, overlap
 from drjax.losses.terms import Loss, Term, as_terms, whole_term
+from drjax.models import Segmenter
 from drjax.models.pretrained import Variables
 from drjax.ops.crf import CrfSettings, dense_crf
 from drjax.ops.resize import average_pool
@@ -154,7 +155,7 @@ def head_of(network: nn.Module, name: str | None, batch: Batch, outputs: int) ->
     if "masks" not in batch and "label" not in batch:
         raise ValueError(f"A batch needs `label` or `masks`. This one has {list(batch)}.")
     if "masks" not in batch:
-        return HEADS[name or getattr(network, "head", None) or SOFTMAX.name]
+        return HEADS[name or (network.head if isinstance(network, Segmenter) else SOFTMAX.name)]
     classes = batch["masks"].shape[-1]
     for head in [HEADS[name]] if name else (SOFTMAX, SIGMOIDS):
         if head.first_class + classes == outputs:

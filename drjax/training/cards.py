@@ -5,15 +5,29 @@ from collections.abc import Mapping
 from typing import Any
 
 from drjax.classes import positions
-from drjax.config import Config, DecisionConfig
+from drjax.config import Config, DecisionConfig, ModelConfig, name_of
 from drjax.inference.bundle import Card, Preprocessing, Provenance
-from drjax.tasks import build_task
+from drjax.models.pretrained import options_for
+from drjax.tasks import build_task, network_type
 from drjax.training.photos import RunPhotos
 
 
-def make_card(config: Config, photos: RunPhotos, start: Card | None) -> Card:
+def with_encoder(model: ModelConfig, stored: Card | None) -> ModelConfig:
+    """Adds the options that choose the encoder of `model.pretrained`.
+
+    A run that is under way has them in its `stored` card, so it needs those weights no more.
+    """
+    if model.pretrained is None:
+        return model
+    if stored and stored.model.network == name_of(model.network):
+        return dataclasses.replace(model, options=stored.model.options | model.options)
+    inferred = options_for(network_type(model), model.options, model.pretrained)
+    return dataclasses.replace(model, options=model.options | inferred)
+
+
+def make_card(config: Config, model: ModelConfig, photos: RunPhotos, start: Card | None) -> Card:
     """Returns the card as it is before the first step. `start` is that of a model to fine-tune."""
-    model, classes, framing = config.model, photos.dataset.classes, photos.framing
+    classes, framing = photos.dataset.classes, photos.framing
     fitted = {} if start else build_task(model, classes).fitted_options(photos.sampler)
     return Card(
         model=dataclasses.replace(model, options=fitted | model.options),

@@ -67,6 +67,11 @@ def stored_start(folder: Path) -> Card | None:
     return read_card(folder / _START) if _has_progress(folder) else None
 
 
+def stored_card(folder: Path) -> Card | None:
+    """Returns the card that a run began with, if it has come as far as a checkpoint."""
+    return read_card(folder / RUN_CARD) if _has_progress(folder) else None
+
+
 @contextlib.contextmanager
 def claim(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
     """Holds the folder in the main process, and checks that all see the same data and files."""
@@ -132,6 +137,8 @@ def _check_same_run(folder: Path, config: Config, fingerprint: str) -> None:
         record: dict[str, Any] = json.loads((folder / RECORD).read_bytes())
         if record["format_version"] > FORMAT_VERSION:
             raise DrjaxError(f"{folder} was written by a newer drjax. Upgrade drjax.")
+        if record["format_version"] < FORMAT_VERSION:
+            raise DrjaxError(f"{folder} has a format version that was never released.")
         before = flatten_dict(record["config"], sep=".")
         same_data = record["data_fingerprint"] == fingerprint
     except (ValueError, KeyError, TypeError) as error:

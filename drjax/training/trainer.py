@@ -14,7 +14,7 @@ import numpy as np
 
 from drjax import hosts
 from drjax.classes import CLASSES, kind
-from drjax.config import Config, name_of
+from drjax.config import Config, ModelConfig, name_of
 from drjax.data import Batch
 from drjax.data.pipeline import batches
 from drjax.data.sampling import HardNegatives
@@ -28,7 +28,7 @@ from drjax.models.pretrained import Variables
 from drjax.runtime import return_freed_memory
 from drjax.tasks import build_task, scoring_task
 from drjax.training import hard_negatives, run_folder
-from drjax.training.cards import make_card, postprocessing
+from drjax.training.cards import make_card, postprocessing, with_encoder
 from drjax.training.checkpoints import Checkpoints
 from drjax.training.devices import SCALE_DOWN, fit_to_memory
 from drjax.training.finetuning import initial_variables, resolve
@@ -73,13 +73,14 @@ def _train_one(config: Config, folder: Path, data: Sources) -> Path:
     # Faults in the recipe show before the minute that preparing data can take.
     crf_settings(config.crf)
     build_optimizer(config.optimizer, config.train.steps or config.train.epochs)
-    build_task(config.model, CLASSES).check(config)
+    model = with_encoder(config.model, run_folder.stored_card(folder))
+    build_task(model, CLASSES).check(config)
     dataset = open_dataset(config.data.source if data is None else data, config.data.lesion_free)
     photos = RunPhotos(config, dataset, start)
     _check_photos(config, photos, start)
     with run_folder.claim(folder, config, photos.fingerprint):
         try:
-            _Run(config, photos, start, folder).finish()
+            _Run(config, model, photos, start, folder).finish()
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -114,13 +115,21 @@ def _check_photos(config: Config, photos: RunPhotos, start: Card | None) -> None
 class _Run:
     """Takes a run folder from wherever it stands to a finished bundle."""
 
-    def __init__(self, config: Config, photos: RunPhotos, start: Card | None, folder: Path) -> None:
-        self.config, self.photos, self.start, self.folder = config, photos, start, folder
+    def __init__(
+        self,
+        config: Config,
+        model: ModelConfig,
+        photos: RunPhotos,
+        start: Card | None,
+        folder: Path,
+    ) -> None:
+        self.config, self.model, self.start = config, model, start
+        self.photos, self.folder = photos, folder
         self.checkpoints = Checkpoints(folder / run_folder.CHECKPOINTS)
 
     @functools.cached_property
     def card(self) -> Card:
-        return make_card(self.config, self.photos, self.start)
+        return make_card(self.config, self.model, self.photos, self.start)
 
     def finish(self) -> None:
         bundle, checkpoints = self.folder / FOLDER_IN_RUN, self.checkpoints

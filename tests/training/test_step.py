@@ -69,7 +69,9 @@ def test_labels_and_masks_give_one_loss_under_each_head(loss, outputs, activatio
     logits = module.apply(module.init(KEY, IMAGES), IMAGES)
     expected = loss(logits, targets, valid=None, activation=activation)
     for batch, head in (({"masks": MASKS}, None), ({"label": LABELS}, activation)):
-        assert one_step(batch, loss, module, head=head)[1]["loss"] == pytest.approx(float(expected), 1e-5)
+        assert one_step(batch, loss, module, head=head)[1]["loss"] == pytest.approx(
+            float(expected), 1e-5
+        )
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,10 @@ from drjax.errors import DrjaxError
 from drjax.evaluation import evaluate
 from drjax.inference.bundle import Bundle
 from drjax.training import logs, train
+from drjax.training.cards import with_encoder
 from drjax.training.checkpoints import Checkpoints
 from drjax.training.step import State
-from tests.helpers import assert_close
+from tests.helpers import assert_close, card
 from tests.trees import MASKS, PHOTOS, TEST, mask_path, tiny_config
 
 
@@ -197,6 +198,15 @@ def test_optax_objects_train_as_their_names_do_and_resume(shared_idrid, tmp_path
     config.optimizer = optimizers["named"]
     with pytest.raises(DrjaxError, match="optimizer was 'GradientTransformation"):
         train(config, tmp_path / "whole", data=shared_idrid)
+
+
+def test_the_encoder_follows_the_weights_and_a_resumed_run_needs_them_no_more(tmp_path):
+    with pytest.raises(DrjaxError, match="encoder='vgg16'"):
+        with_encoder(ModelConfig("UNet", {"encoder": "vgg16"}, "timm/resnet34.tv_in1k"), None)
+    model = with_encoder(ModelConfig("UNet", pretrained="timm/resnet34.tv_in1k"), None)
+    assert model.options == {"encoder": "resnet34"}
+    gone = ModelConfig("UNet", pretrained=str(tmp_path / "gone.safetensors"))
+    assert with_encoder(gone, card(model)).options == model.options
 
 
 def test_divergence_stops_the_run_and_keeps_the_last_good_state(shared_idrid, tmp_path):

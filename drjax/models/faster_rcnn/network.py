@@ -107,7 +107,7 @@ class FasterRCNN(nn.Module):
         labels: Int[Array, "batch truths"],
         graded: Bool[Array, "batch classes"],
     ) -> dict[str, Float[Array, ""]]:
-        """The four losses, to be summed. Needs a random key named "sampling".
+        """Returns the four losses, to be summed. It needs a random key named "sampling".
 
         Args:
             images: A batch of crops.
