@@ -51,7 +51,7 @@ def _evaluate(arguments: Arguments) -> None:
     config = model_config(_FLAGS.config, arguments.overrides, adjustable)
     set_up_process(hosts=_FLAGS)
     from drjax.evaluation import evaluate
-    from drjax.reports.pages import NOTICE
+    from drjax.reports import NOTICE
     from drjax.reports.scores import main_tables
     from drjax.reports.tables import in_terminal
 

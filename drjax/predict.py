@@ -45,7 +45,7 @@ def _predict(arguments: Arguments) -> None:
     config = model_config(_FLAGS.config, arguments.overrides, adjustable=("crf.options.",))
     set_up_process(small_steps=_FLAGS.model is None, hosts=_FLAGS)
     from drjax.prediction import outputs, predict_photos, rows
-    from drjax.reports.pages import NOTICE
+    from drjax.reports import NOTICE
 
     options = {name: getattr(_FLAGS, name) for name in ("model", "probabilities", "tta", "crf")}
     statuses = [

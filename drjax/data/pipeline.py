@@ -1,18 +1,108 @@
-"""The Grain pipeline from frames to batches."""
+"""The Grain pipeline from frames to batches, whose crops favour lesions and hard negatives."""
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cv2
 import grain
 import jax
+import numpy as np
+from jaxtyping import Float, Int
 
 from drjax import hosts
+from drjax._io.threads import in_threads
+from drjax.config import DataConfig
 from drjax.data import Batch
-from drjax.data.sampling import HardNegatives, Sampler
+from drjax.data.dataset import Sample
+from drjax.data.frame_store import FrameStore
+from drjax.data.framing import Framing
+from drjax.data.images import Size, as_masks
+from drjax.errors import DrjaxError
 
+_POSITIONS_KEPT = 4096
+_ESTIMATE_DRAWS = 2000
 # Threads, not processes, so that nothing else claims the GPU. Two could not keep up with one.
 _CPU_THREADS, _ACCELERATOR_THREADS = 2, 6
+
+# Rows of (frame, row, column), where a model saw lesions on healthy frames.
+HardNegatives = Int[np.ndarray, "places 3"]
+
+
+class Sampler:
+    """Draws examples, each a dict of `image`, `masks` and `annotated`, from the training frames.
+
+    Crops that hold a marked pixel are drawn by class, then frame, then pixel, so that
+    microaneurysms come up as often as the optic disc.
+    """
+
+    def __init__(self, frames: Sequence[Sample], config: DataConfig) -> None:
+        self.frames, self._config = frames, config
+        self.size = _example_size(frames, config.crop)
+        self.healthy = [index for index, frame in enumerate(frames) if frame.healthy]
+        diseased = [index for index, frame in enumerate(frames) if not frame.healthy]
+        # Crops of healthy frames have their own share, so an epoch passes over the others.
+        self.epoch = diseased if diseased and config.crop else list(range(len(frames)))
+        pixels = np.array([frame.pixels for frame in frames])
+        self._frames_by_class = {c: np.flatnonzero(p) for c, p in enumerate(pixels.T) if p.any()}
+        self.store = FrameStore(frames)
+        self._positions = functools.lru_cache(4096)(self._find_positions)
+
+    def preload(self) -> None:
+        """Decodes the frames that there is room for, so the first steps run at the usual pace."""
+        for _ in in_threads(self.store.read, range(len(self.frames)), threads=2):
+            if self.store.is_full:
+                break
+
+    def pixel_counts(self) -> Int[np.ndarray, "frames 1+classes"]:
+        """Returns each frame's pixels of background and of each class."""
+        rows = [[np.prod(f.size) - sum(f.pixels), *f.pixels] for f in self.frames]
+        return np.array(rows, np.int64)
+
+    def oversampling(self) -> Float[np.ndarray, " 1+classes"]:
+        """Estimates how many times commoner each label is in the examples than in the frames."""
+        rng = np.random.default_rng(0)
+        drawn = np.ones(1 + len(self.frames[0].pixels))
+        for index in rng.choice(self.epoch, _ESTIMATE_DRAWS):
+            masks = as_masks(self.draw(int(index), rng)["masks"])
+            drawn += [np.count_nonzero(~masks.any(0)), *map(np.count_nonzero, masks)]
+        in_frames = self.pixel_counts().sum(0) + 1
+        return np.where(in_frames > 1, drawn / drawn.sum() * in_frames.sum() / in_frames, 1)
+
+    def draw(
+        self, index: int, rng: np.random.Generator, hard_negatives: HardNegatives | None = None
+    ) -> dict[str, Any]:
+        """Returns an example from frame `index`, unless a lesion or a healthy frame is drawn."""
+        config, healthy, pixel = self._config, self._config.lesion_free, None
+        if config.crop and self.healthy and rng.random() < healthy.share:
+            index = int(rng.choice(self.healthy))
+            if hard_negatives is not None and rng.random() < healthy.mistake_share:
+                index, *pixel = rng.choice(hard_negatives).tolist()
+        elif config.crop and self._frames_by_class and rng.random() < config.lesion_share:
+            class_index = int(rng.choice(list(self._frames_by_class)))
+            index = int(rng.choice(self._frames_by_class[class_index]))
+            pixel = rng.choice(self._positions(index, class_index))
+        room = np.subtract(self.frames[index].size, self.size)
+        corner = rng.integers(room + 1) if pixel is None else pixel - rng.integers(self.size)
+        return self._cut(index, corner.clip(0, room))
+
+    def _cut(self, index: int, corner: Int[np.ndarray, " 2"]) -> dict[str, Any]:
+        """Cuts the crop with its margin, which is blank where it leaves the frame."""
+        frame, margin = self.frames[index], self._config.margin
+        start, stop = corner - margin, corner + self.size + margin
+        (top, left), (bottom, right) = np.maximum(-start, 0), np.maximum(stop - frame.size, 0)
+        image, masks = self.store.read(index, *map(slice, np.maximum(start, 0), stop))
+        edges, blank = (top, bottom, left, right), Framing.of(self._config).blank
+        return {
+            "image": cv2.copyMakeBorder(image, *edges, cv2.BORDER_CONSTANT, value=blank),
+            "masks": np.pad(masks, ((0, 0), edges[:2], edges[2:])),
+            "annotated": np.array(frame.annotated),
+        }
+
+    def _find_positions(self, index: int, class_index: int) -> Int[np.ndarray, "pixels 2"]:
+        mask = as_masks(self.store.read(index)[1][class_index])
+        marked = np.flatnonzero(mask)
+        return np.stack(divmod(marked[:: 1 + len(marked) // _POSITIONS_KEPT], mask.shape[1]), -1)
 
 
 def batches(
@@ -42,3 +132,19 @@ def batches(
     # Grain's default of 500 buffered elements would be gigabytes of frames.
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
     return iter(stacked.to_iter_dataset(options))
+
+
+def _example_size(frames: Sequence[Sample], crop: int | None) -> Size:
+    for frame in frames:
+        height, width = frame.size
+        if crop is not None and crop > min(height, width):
+            raise DrjaxError(
+                f"A crop of {crop} pixels doesn't fit in the {width}x{height} frame of "
+                f"{frame.name}. Lower --config.data.crop or raise --config.data.scale."
+            )
+        if crop is None and frame.size != frames[0].size:
+            raise DrjaxError(
+                f"{frame.name} and {frames[0].name} differ in size, so they can't share a batch. "
+                "Set --config.data.crop or --config.data.framing=resized."
+            )
+    return (crop or height, crop or width)

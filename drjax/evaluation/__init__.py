@@ -1,6 +1,211 @@
 """Scores a model, or any tool's prediction files, against a data set's masks."""
 
-from drjax.evaluation.evaluator import evaluate
+import dataclasses
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from drjax import hosts
+from drjax._io.files import write_json
+from drjax._io.output_folders import EVALUATE
+from drjax.classes import positions
+from drjax.config import Config, SplitConfig
+from drjax.data.dataset import UNSPLIT, Dataset, Sample
+from drjax.data.datasets import healthy
+from drjax.data.overlap import group_of
+from drjax.data.sources import Sources, open_dataset
+from drjax.data.splits import select
+from drjax.errors import DrjaxError
+from drjax.evaluation.prediction_files import PredictionFiles
+from drjax.evaluation.scoring import (
+    Predict,
+    Scores,
+    false_lesions,
+    score_photos,
+    trained_on,
+    validated_on,
+)
 from drjax.evaluation.step import make_eval_step
+from drjax.inference.bundle import Provenance
+from drjax.inference.ensemble import Ensemble, open_models
+from drjax.inference.predictor import Predictor
+from drjax.inference.resolving import Models
+from drjax.reports.evaluation import write_evaluation
+from drjax.reports.pictures import save_picture
+from drjax.reports.stored import SCORES_VERSION, write_counts
+from drjax.reports.tables import write_csv
 
 __all__ = ["evaluate", "make_eval_step"]
+
+_log = logging.getLogger(__name__)
+
+
+class _Subject(NamedTuple):
+    samples: list[Sample]
+    predict: Predict
+    about: dict[str, Any]  # For metrics.json.
+
+
+def evaluate(
+    data: Sources = None,
+    *,
+    model: Models = None,
+    predictions: str | Path | None = None,
+    split: str = "test",
+    division: Mapping[str, Any] | None = None,
+    crf: bool | None = None,
+    tta: bool = False,
+    min_overlap: float = 0.0,
+    config: Config | None = None,
+    out: str | Path | None = None,
+) -> dict[str, Any]:
+    """Scores photos at their native size, and returns the contents of metrics.json.
+
+    Args:
+        data: paths as for `--data`, or arrays or a random-access source as for
+            `drjax.data.datasets.from_arrays`. Those that name no split are all test photos.
+        model: as for `drjax.load`.
+        predictions: instead of a model, a folder of `<stem>_<CLASS>.png` files.
+        split: "test", "validation", "train" or "all".
+        division: fields of `SplitConfig` to set, where the splits are not to be the model's own.
+        crf: whether the dense CRF follows the network; None does as the model's recipe says.
+        tta: whether to average the logits over four flips.
+        min_overlap: the share of a lesion that must be covered to find it; 0 is any overlap.
+        config: gives a network of your own, CRF settings, or the splits for `predictions`.
+        out: a folder for metrics.json, per_image.csv and report.html.
+    """
+    if model is not None and predictions is not None:
+        raise DrjaxError("Give one of --model=RUN_OR_BUNDLE and --predictions=FOLDER.")
+    if (crf or tta) and predictions is not None:
+        raise DrjaxError("--crf and --tta need a model. Prediction files are scored as they are.")
+    if not 0 <= min_overlap <= 1:
+        raise DrjaxError(f"--min_overlap is a share from 0 to 1, not {min_overlap}.")
+    config, division = config or Config(), division or {}
+    predictor = None if predictions else open_models(model, crf=crf, tta=tta, config=config)
+    if out is not None:
+        EVALUATE.check(Path(out))
+    sources = config.data.source if data is None else data
+    dataset = open_dataset(sources, config.data.lesion_free, "test" if split == "test" else "train")
+    if out is not None:
+        Path(out).mkdir(parents=True, exist_ok=True)
+    if predictor is None:
+        samples = select(dataset.samples, split, dataclasses.replace(config.data.split, **division))
+        files = PredictionFiles(Path(str(predictions)), dataset.classes, [r.name for r in samples])
+        subject = _Subject(samples, lambda sample, image: files(sample.name, image), {})
+    else:
+        dataset = _with_classes_of(predictor, dataset)
+        subject = _of_model(predictor, dataset, split, division)
+    _explain_split(dataset, subject.samples, split)
+
+    scores = score_photos(
+        subject.samples, dataset.classes, subject.predict, min_overlap=min_overlap
+    )
+    metrics = {"dataset": dataset.name, "split": split, **subject.about, **scores.metrics}
+    metrics["scores_version"] = SCORES_VERSION
+    pairs = zip(subject.samples, scores.pixels.rows(), strict=True)
+    if rows := [row for sample, row in pairs if sample.healthy]:
+        metrics["lesion_free"] = false_lesions(rows, dataset.classes)
+    if predictor is None and all(c["precision"] is None for c in metrics["classes"].values()):
+        _log.warning(
+            "No pixel of any prediction is over half. Masks should be 0 and 1, or 0 and 255."
+        )
+    if out is not None and hosts.is_main():
+        _write_results(Path(out), metrics, scores, subject.samples)
+    hosts.wait()
+    return metrics
+
+
+def _write_results(
+    out: Path, metrics: dict[str, Any], scores: Scores, samples: Sequence[Sample]
+) -> None:
+    # Until the last line, the folder is marked as ours but holds no scores.
+    write_json(out / EVALUATE.record, {"lesion_mean": None})
+    write_csv(scores.pixels.rows(), out / "per_image.csv")
+    assert scores.example is not None
+    save_picture(scores.example, out / "example.png")
+    write_evaluation(out / "report.html", metrics, scores.worst)
+    names, digests = [each.name for each in samples], [each.digest for each in samples]
+    write_counts(out, names, digests, group_of(samples), scores.pixels.counts())
+    write_json(out / EVALUATE.record, metrics)
+
+
+def _with_classes_of(predictor: Predictor | Ensemble, dataset: Dataset) -> Dataset:
+    classes = predictor.card.classes
+    found = positions(dataset.classes, classes)
+    lacking = [name for name, at in zip(dataset.classes, found, strict=True) if at is None]
+    if all(sample.healthy for sample in dataset.samples):
+        return dataset.with_classes(classes)
+    if len(lacking) == len(dataset.classes):
+        raise DrjaxError(
+            f"The model marks {', '.join(classes)}, and the data set has {', '.join(lacking)}. "
+            "Give its classes the model's names, or fine-tune a model on it."
+        )
+    if lacking:
+        _log.warning("The model doesn't mark %s, so that is not scored.", ", ".join(lacking))
+    return dataset.with_classes(classes)
+
+
+def _of_model(
+    predictor: Predictor | Ensemble, dataset: Dataset, split: str, division: Mapping[str, Any]
+) -> _Subject:
+    members = predictor.members
+    folds = {member.card.training.split.fold for member in members} - {None}
+    by_fold = split == "validation" and not division and len(folds) == len(members) > 1
+    # Each fold's model then scores the photos that it held out.
+    shares = [
+        (judge, select(dataset.samples, split, _split_config_of(judge, dataset, division)))
+        for judge in (members if by_fold else [predictor])
+    ]
+    judges = {id(sample): judge for judge, photos in shares for sample in photos}
+    samples = [sample for _, photos in shares for sample in photos]
+    if len(judges) < len(samples):
+        raise DrjaxError("These models' folds overlap. Score the folds of one run together.")
+    about = {
+        "network": predictor.card.model.network,
+        "step": predictor.card.training.chosen_step,
+        "crf": predictor.crf and dataclasses.asdict(predictor.crf),
+        "tta": predictor.tta,
+        "cross_validated": by_fold,
+        "trained_on": _met(shares, trained_on, "trained"),
+        "validated_on": _met(shares, validated_on, "validated"),
+    }
+    return _Subject(samples, lambda sample, image: judges[id(sample)](image), about)
+
+
+def _split_config_of(
+    predictor: Predictor | Ensemble, dataset: Dataset, changes: Mapping[str, Any]
+) -> SplitConfig:
+    training = predictor.card.training
+    is_its_data = set(dataset.name.split("+")) <= {*training.dataset.split("+"), healthy.NAME}
+    return dataclasses.replace(training.split if is_its_data else SplitConfig(), **changes)
+
+
+def _met(
+    shares: Sequence[tuple[Predictor | Ensemble, list[Sample]]],
+    find: Callable[[Sequence[Sample], Provenance], set[int]],
+    use: str,
+) -> list[str]:
+    names = []
+    for judge, photos in shares:
+        met = {index for member in judge.members for index in find(photos, member.card.training)}
+        names += [photos[index].name for index in sorted(met)]
+    if names:
+        _log.warning(
+            "The model was %s on %d of these %d photos, such as %s, so the scores flatter it.",
+            *(use, len(names), sum(len(photos) for _, photos in shares), names[0]),
+        )
+    return names
+
+
+def _explain_split(dataset: Dataset, samples: Sequence[Sample], split: str) -> None:
+    if split == "test" and any(sample.healthy for sample in dataset.samples):
+        _log.warning(
+            "Lesion-free photos have no test split. Score them with --split=validation or all."
+        )
+    if split != "all" and any(sample.split == UNSPLIT for sample in samples):
+        _log.info(
+            "The data set declares no splits, so %d of its %d photos were drawn as %s photos. "
+            "--split=all scores every one.",
+            *(len(samples), len(dataset.samples), split),
+        )

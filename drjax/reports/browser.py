@@ -16,8 +16,8 @@ import cv2
 from drjax._io.files import write_bytes
 from drjax.classes import lesion_classes, long_name
 from drjax.inference.model import Result
+from drjax.reports import write_page
 from drjax.reports.overlays import Bgr, Outlines, colours_of
-from drjax.reports.pages import write_page
 
 FOLDER = "report_files"
 _LONGEST_SIDE = 2400

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from drjax.metrics.bootstrap import SCORES
-from drjax.reports.pages import write_page
+from drjax.reports import write_page
 from drjax.reports.scores import PAPER_SCORES, resampled
 from drjax.reports.tables import Table, percent, with_interval, write_csv, write_texts
 

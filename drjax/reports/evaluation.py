@@ -9,8 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from drjax.reports import scores
-from drjax.reports.pages import write_page
+from drjax.reports import scores, write_page
 from drjax.reports.pictures import OUTCOME_COLOURS
 from drjax.reports.scores import Metrics
 

@@ -11,7 +11,7 @@ from drjax.classes import is_disc, kind, long_name, precedence
 from drjax.data.images import Masks
 from drjax.inference.model import Result
 from drjax.inference.postprocessing import Prediction
-from drjax.reports.pages import NOTICE
+from drjax.reports import NOTICE
 
 Colour = tuple[int, int, int]
 

@@ -13,8 +13,8 @@ from drjax._io.files import replacing
 from drjax.classes import long_name
 from drjax.data.images import Masks, Rgb
 from drjax.inference.postprocessing import Prediction
+from drjax.reports import NOTICE
 from drjax.reports.overlays import Outlines, colours_of, find_outlines, mask_outlines
-from drjax.reports.pages import NOTICE
 
 _PANEL_WIDTH = 1000
 _OUTCOME_WIDTH = 1400

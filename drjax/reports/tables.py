@@ -11,7 +11,7 @@ import rich.box
 import rich.table
 
 from drjax._io.files import replacing, write_bytes
-from drjax.reports.pages import NOTICE
+from drjax.reports import NOTICE
 
 Rows = Sequence[Mapping[str, Any]]
 

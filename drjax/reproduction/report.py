@@ -2,21 +2,50 @@
 
 import functools
 import statistics
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from drjax._io.files import write_bytes
 from drjax._io.output_folders import STUDY
 from drjax.comparison import compare
+from drjax.data.dataset import Sample
+from drjax.inference.predictor import Predictor
 from drjax.metrics.bootstrap import LESION_MEAN
+from drjax.reports import write_page
 from drjax.reports.comparison import difference_of
 from drjax.reports.evaluation import bars
-from drjax.reports.pages import write_page
+from drjax.reports.pictures import save_picture, segments
 from drjax.reports.scores import PAPER_SCORES, Metrics, cautions_of, confusion_table
 from drjax.reports.tables import Table, percent, with_interval, write_texts
 from drjax.reproduction import record
 from drjax.reproduction.budgets import EXPERIMENTS, FLAGSHIP, WITHOUT_CRF
 from drjax.reproduction.record import Outcome
+
+PICTURED = ("deeplab", "fcn")
+_TIMED_PHOTOS = 10
+# By figure: the place of its photo, and whether the segments lie on it. In IDRiD's test split these
+# are the second and fifth photos, then IDRiD_60 and IDRiD_70.
+_FIGURES = {5: (1, True), 6: (4, True), 7: (5, False), 8: (15, False)}
+
+
+def picture_and_time(
+    name: str, model: Path, classes: Sequence[str], photos: Sequence[Sample], out: Path
+) -> list[float]:
+    """Writes the run's row of Figures 5 to 8. Returns seconds from each decoded photo to masks."""
+    predictor = Predictor.open(model)
+    for number, (place, overlaid) in _FIGURES.items():
+        photo = photos[place % len(photos)]
+        image, truth = photo.read()
+        masks = {"truth": truth, name: predictor(image).masks}
+        picture = segments(photo.name, image, masks, classes, overlaid=overlaid)
+        save_picture(picture, out / f"figure_{number}_{name}.jpg")
+    seconds = []
+    for photo in photos[:_TIMED_PHOTOS]:
+        image, start = photo.read_image(), time.perf_counter()
+        predictor(image)
+        seconds.append(time.perf_counter() - start)
+    return seconds
 
 
 def write_report(out: Path) -> list[Table]:

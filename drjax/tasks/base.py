@@ -17,7 +17,7 @@ from drjax.models.pretrained import Variables
 from drjax.tasks.heads import HEADS, Head
 
 if TYPE_CHECKING:
-    from drjax.data.sampling import Sampler
+    from drjax.data.pipeline import Sampler
 
 LossTerms = dict[str, Float[Array, ""]]
 # A tree of arrays, each with a first axis of examples.

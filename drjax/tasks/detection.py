@@ -26,7 +26,7 @@ from drjax.tasks.base import Augment, Objective, Sums, Task
 from drjax.tasks.heads import SOFTMAX, Head
 
 if TYPE_CHECKING:
-    from drjax.data.sampling import Sampler
+    from drjax.data.pipeline import Sampler
 
 _ANCHORS = 9
 _LEAST_ROOM = 256

@@ -1,33 +1,18 @@
-"""Fits a recipe's step to the machine: over its devices, and in parts that fit in memory."""
+"""Spreads a recipe's step over the devices of all processes."""
 
-import logging
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import optax
-import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from drjax import hosts
-from drjax.config import Config, TrainConfig
+from drjax.config import Config
 from drjax.data import Batch
-from drjax.errors import DrjaxError
-from drjax.models.pretrained import Variables
 from drjax.models.stages import rematerialised
 from drjax.tasks.base import LossTerms, Task
-from drjax.training.step import State, augmented, make_train_step
+from drjax.training.step import State, make_train_step
 
-_log = logging.getLogger(__name__)
-
-SCALE_DOWN = (
-    "train on crops (--config.data.crop=256) or on smaller frames (--config.data.scale=0.5)"
-)
-# Larger micro-batches make a CPU no faster.
-_CPU_AIM_BYTES = 4e9
-# For Python, the libraries and decoded frames.
-_HOST_RESERVE_BYTES = 1.5e9
 # The default schedule starts independent work early, which holds a third more memory.
 _CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # No atomic sums, and no choice of kernels by timing them.
@@ -52,7 +37,7 @@ class ShardedStep:
         micro_batch: int,
     ) -> None:
         self.micro_batch = micro_batch
-        self.mesh = Mesh(_devices_for(micro_batch), ("batch",))
+        self.mesh = Mesh(devices_for(micro_batch), ("batch",))
         self._replicated = NamedSharding(self.mesh, PartitionSpec())
         self._split = NamedSharding(self.mesh, PartitionSpec("batch"))
         step = make_train_step(
@@ -100,97 +85,9 @@ class ShardedStep:
         return self._step.lower(placed, batch).compile()
 
 
-def fit_to_memory(
-    config: Config,
-    task: Task,
-    optimizer: optax.GradientTransformation,
-    loss: Any,
-    shapes: State,
-    example: Batch,
-) -> ShardedStep:
-    """Compiles the step with the largest micro-batch that fits. `example` is a batch of one."""
-    limit = config.train.memory_gb * 1e9 if config.train.memory_gb else _device_memory()
-    limit = min(hosts.gather(limit))
-    aim = min(limit, _CPU_AIM_BYTES) if jax.default_backend() == "cpu" else limit
-    each = activation_bytes(config, task, loss, shapes.variables, example)
-    batch = {
-        name: jax.ShapeDtypeStruct((config.train.batch_size, *value.shape[1:]), value.dtype)
-        for name, value in example.items()
-    }
-    for size in _candidate_sizes(config.train, aim / each):
-        step = ShardedStep(config, task, optimizer, loss, size)
-        usage = step.compile(shapes, batch).memory_analysis()
-        needed = usage.temp_size_in_bytes + usage.argument_size_in_bytes
-        if needed <= limit:
-            _log.info(
-                "A step takes %d at a time, in %.1f GB on each of %d %s device(s).",
-                *(size, needed / 1e9, step.mesh.size, jax.default_backend()),
-            )
-            return step
-    raise DrjaxError(
-        f"A step on {size} example(s) at a time needs {needed / 1e9:.1f} GB, and there are "
-        f"{limit / 1e9:.1f} GB for it. Please {SCALE_DOWN}. On a GPU, first try "
-        "--config.train.rematerialise=true."
-    )
-
-
-def activation_bytes(
-    config: Config, task: Task, loss: Any, shapes: Variables, example: Batch
-) -> int:
-    """Guesses an example's memory from what its gradient needs, to spare compiling too large."""
-    objective = task.objective(task.network, loss, task.head.name)
-    objective = augmented(objective, task.augmentation(config))
-
-    def pullback(variables: Variables, batch: Batch) -> Any:
-        key = jax.random.key(0)
-
-        def terms(params: Any) -> LossTerms:
-            keyed = batch | {"key": key[None]}
-            return objective.terms(objective.measure(variables | {"params": params}, keyed, key)[0])
-
-        return jax.vjp(terms, variables["params"])[1]
-
-    def size(tree: Any) -> int:
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-    with rematerialised(config.train.rematerialise):
-        kept = size(jax.eval_shape(pullback, shapes, example))
-    return max(kept - size(shapes), size(example))
-
-
-def _candidate_sizes(config: TrainConfig, examples_per_device: float) -> list[int]:
-    sizes = [size for size in range(config.batch_size, 0, -1) if config.batch_size % size == 0]
-    if (config.micro_batch or config.batch_size) % (processes := jax.process_count()):
-        raise DrjaxError(
-            f"{processes} processes can't share {config.micro_batch or config.batch_size} examples "
-            f"equally. Set --config.train.{'micro_batch' if config.micro_batch else 'batch_size'} "
-            f"to a multiple of {processes}."
-        )
-    if config.micro_batch is None:
-        most = max(1, examples_per_device)
-        return [s for s in sizes if s % processes == 0 and s // len(_devices_for(s)) <= most]
-    if config.micro_batch not in sizes:
-        raise DrjaxError(
-            f"train.micro_batch ({config.micro_batch}) must divide train.batch_size "
-            f"({config.batch_size})."
-        )
-    return [config.micro_batch]
-
-
-def _devices_for(micro_batch: int) -> list[Any]:
+def devices_for(micro_batch: int) -> list[Any]:
     """Returns the most devices that can share a micro-batch equally, as many from each process."""
     each = [jax.local_devices(process) for process in range(jax.process_count())]
     most = min(map(len, each))
     count = max(n for n in range(1, most + 1) if micro_batch % (n * len(each)) == 0)
     return [device for devices in each for device in devices[:count]]
-
-
-def _device_memory() -> float:
-    """Returns the total, not what is free now, so that a resumed run splits its batch as before."""
-    if statistics := jax.local_devices()[0].memory_stats():
-        return 0.9 * statistics["bytes_limit"]
-    total = psutil.virtual_memory().total
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.is_file() and (text := container.read_text().strip()).isdigit():
-        total = min(total, int(text))
-    return 0.9 * total - _HOST_RESERVE_BYTES

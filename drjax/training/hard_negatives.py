@@ -13,7 +13,7 @@ from drjax._io.files import replacing
 from drjax._io.threads import in_threads
 from drjax.classes import lesion_classes
 from drjax.config import DataConfig
-from drjax.data.sampling import HardNegatives, Sampler
+from drjax.data.pipeline import HardNegatives, Sampler
 from drjax.inference.predictor import Predictor
 
 _log = logging.getLogger(__name__)

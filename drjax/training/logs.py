@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from drjax._io.console import console
 from drjax._io.files import write_bytes
 from drjax.errors import DrjaxError
-from drjax.training.devices import SCALE_DOWN
+from drjax.training.memory import SCALE_DOWN
 
 # Times are kept apart, so that the log of a resumed run is that of an unbroken one.
 LOG, TIMES, EVENTS = "log.jsonl", "times.jsonl", "tensorboard"

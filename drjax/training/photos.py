@@ -11,7 +11,7 @@ from drjax.config import Config
 from drjax.data.cache import framed
 from drjax.data.dataset import Dataset, fit_framing
 from drjax.data.framing import Framing
-from drjax.data.sampling import Sampler
+from drjax.data.pipeline import Sampler
 from drjax.data.splits import select
 from drjax.inference.bundle import Card
 from drjax.losses import class_weights

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from drjax.config import DataConfig, ModelConfig
-from drjax.data.pipeline import batches
-from drjax.data.sampling import Sampler
+from drjax.data.pipeline import Sampler, batches
 from drjax.data.sources import open_dataset
 from drjax.errors import DrjaxError
 from drjax.tasks import build_task

@@ -8,8 +8,8 @@ import pytest
 from drjax.config import DataConfig, LesionFreeConfig, SplitConfig
 from drjax.data.cache import framed
 from drjax.data.framing import Framing
+from drjax.data.pipeline import Sampler
 from drjax.data.retina import FLAT_COLOUR
-from drjax.data.sampling import Sampler
 from drjax.data.sources import open_dataset
 from drjax.data.splits import select
 from drjax.errors import DrjaxError

@@ -1,4 +1,7 @@
 import functools
+import subprocess
+import sys
+from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -16,7 +19,7 @@ from drjax.models.stages import rematerialised
 from drjax.ops.lowering import plain_operations
 from drjax.tasks import build_task
 from drjax.training import init_state, make_train_step
-from drjax.training.devices import activation_bytes
+from drjax.training.memory import activation_bytes
 from tests.helpers import assert_close, normal
 
 KEY = jax.random.key(0)
@@ -159,3 +162,11 @@ def test_the_accelerators_step_keeps_under_3_gb_of_a_frame_and_never_calls_the_h
     assert convolutions
     assert all("bf16" in line and "xf32" not in line for line in convolutions)
     assert "callback" not in program
+
+
+@pytest.mark.slow
+def test_the_steps_work_under_a_users_own_jit_and_sharding():
+    program = Path(__file__).parents[1] / "users_program.py"
+    # With -P, the folder of the tests does not hide libraries of the same names.
+    done = subprocess.run([sys.executable, "-P", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
