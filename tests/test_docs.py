@@ -1,14 +1,17 @@
 import dataclasses
 import re
+import shutil
 from pathlib import Path
 
 import pytest
+import tensorflow_datasets as tfds
 
 from drjax.config import Config
 from drjax.recipes import shipped_experiments
+from tests.manual import blocks
 
 ROOT = Path(__file__).parents[1]
-SNIPPETS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+SNIPPETS = blocks("docs/library.md", "python")
 
 
 def run(snippets):
@@ -18,15 +21,30 @@ def run(snippets):
     return namespace
 
 
-def test_the_library_pages_snippets_run(tmp_path, monkeypatch):
+def test_the_library_pages_snippets_run(shared_idrid, empty_cache, tmp_path, monkeypatch):
+    shutil.make_archive(
+        empty_cache / "downloads/manual/A. Segmentation", "zip", shared_idrid.parent
+    )
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(empty_cache))
     monkeypatch.chdir(tmp_path)
-    run(SNIPPETS[:-1])
+    assert run(SNIPPETS[:-1])["state"].step == 4
     assert (tmp_path / "runs/mine/bundle/bundle.json").is_file()
+
+
+def test_fine_tuning_and_scoring_take_25_lines():
+    assert len(SNIPPETS[2].splitlines()) <= 25
+
+
+@pytest.mark.slow
+def test_the_snippets_of_the_released_manual_still_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run(blocks("tests/stored/library_0_4_0.md", "python"))["metrics"]["photos"] == 12
 
 
 def test_the_nnx_snippet_runs():
     pytest.importorskip("flax.nnx", exc_type=ImportError)
-    assert run([*SNIPPETS[1:3], SNIPPETS[-1]])["trainer"].step[...] == 2
+    imports = [line for line in SNIPPETS[2].splitlines() if "import " in line]
+    assert run(["import jax", *imports, SNIPPETS[4], SNIPPETS[-1]])["trainer"].step[...] == 2
 
 
 def field_names(section, prefix=""):

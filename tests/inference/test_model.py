@@ -101,5 +101,11 @@ def test_the_shipped_model_keeps_its_accuracy_on_four_training_photos(real_idrid
         image, truth = sample.read()
         found = model(image).prediction
         scorer.add(sample.name, found.probabilities, found.masks, truth)
-    scores = {name: (row["ap"], row["iou"]) for name, row in scorer.summary()["classes"].items()}
-    print(scores)
+    scores = scorer.summary()["classes"]
+    # Those of 0.4.0.
+    expected = {
+        "ap": [0.420, 0.794, 0.883, 0.942, 0.998],
+        "iou": [0.310, 0.570, 0.649, 0.657, 0.946],
+    }
+    for key, values in expected.items():
+        assert [scores[name][key] for name in CLASSES] == pytest.approx(values, abs=0.005)
