@@ -18,7 +18,7 @@ _LONG_NAMES = {
 }
 _SPELLINGS = {
     "MA": "ma|microaneurysms?",
-    "HE": "he|ha?emorrhages?",
+    "HE": "he|ha?emorrhages?|hemohedge",  # The last is FGADR's.
     "EX": "ex|hardexudates?",
     "SE": "se|softexudates?|cottonwoolspots?",
     "OD": "od|(optic)?dis[ck]",

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from drjax._io.output_folders import COMPARE, guarded
 from drjax.classes import kind, lesion_classes, positions
 from drjax.errors import DrjaxError
 from drjax.metrics.bootstrap import LESION_MEAN, SCORES, PhotoRows, draw_scores, middle
@@ -33,6 +34,8 @@ def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) ->
     folders = [Path(os.path.normpath(Path(each).expanduser().absolute())) for each in evaluations]
     if len(set(folders)) < max(len(folders), 2):
         raise DrjaxError("Give two or more different folders that drjax evaluate wrote.")
+    if out is not None:
+        COMPARE.check(Path(out))
     results = dict(zip(_names(folders), map(read_results, folders), strict=True))
     first_name, first = next(iter(results.items()))
     classes = [
@@ -65,7 +68,8 @@ def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) ->
         cautions.append(f"Only the classes that all have are compared: {', '.join(classes)}.")
     comparison = Comparison(list(results), len(first.names), len(set(first.groups)), rows, cautions)
     if out is not None:
-        write_comparison(Path(out), comparison)
+        with guarded(Path(out)):
+            write_comparison(Path(out), comparison)
     return comparison
 
 

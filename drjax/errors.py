@@ -10,15 +10,10 @@ class DrjaxError(Exception):
 
 
 class Problems(DrjaxError):
-    """Everything that is wrong with a data set, so that one round of fixes is enough.
+    """Everything that is wrong with a data set, so that one round of fixes is enough."""
 
-    `photos` names those that could not be read.
-    """
-
-    def __init__(
-        self, problems: Sequence[str], photos: Iterable[str] = (), shown: int = 10
-    ) -> None:
-        self.problems, self.photos = list(problems), set(photos)
+    def __init__(self, problems: Sequence[str], shown: int = 10) -> None:
+        self.problems = list(problems)
         lines = self.problems[:shown]
         if len(problems) > 1:
             lines = [f"The data set has {len(problems)} problems:", *(f"- {p}" for p in lines)]
@@ -34,6 +29,11 @@ def noting(problems: list[str]) -> Iterator[None]:
         yield
     except DrjaxError as error:
         problems += error.problems if isinstance(error, Problems) else [str(error)]
+
+
+def first_line(error: Exception) -> str:
+    """Shortens a library's error, which may have no text at all."""
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
 def missing_extra(work: str, extra: str) -> DrjaxError:

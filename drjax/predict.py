@@ -32,6 +32,7 @@ flags.DEFINE_multi_string("model", None, MODEL_HELP, _FLAGS)
 flags.DEFINE_bool("probabilities", False, "Also write those, as 16-bit PNG.", _FLAGS)
 flags.DEFINE_bool("tta", False, "Average over four flips: slower, and a little better.", _FLAGS)
 flags.DEFINE_bool("crf", None, "Or --nocrf. By default as in the model's recipe.", _FLAGS)
+flags.DEFINE_bool("analyse_all", False, "Count lesions in ungradable photos too.", _FLAGS)
 flags.DEFINE_string("config", None, "The experiment file, if the network is your own.", _FLAGS)
 define_host_flags(_FLAGS)
 
@@ -47,7 +48,8 @@ def _predict(arguments: Arguments) -> None:
     from drjax.prediction import outputs, predict_photos, rows
     from drjax.reports import NOTICE
 
-    options = {name: getattr(_FLAGS, name) for name in ("model", "probabilities", "tta", "crf")}
+    names = "model", "probabilities", "tta", "crf", "analyse_all"
+    options = {name: getattr(_FLAGS, name) for name in names}
     statuses = [
         row["status"] for row in predict_photos(photos, _FLAGS.out, config=config, **options)
     ]

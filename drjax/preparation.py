@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +13,8 @@ from PIL.Image import Image
 
 import drjax
 from drjax._io.console import tracked
-from drjax._io.files import write_json
-from drjax._io.output_folders import PREPARE
+from drjax._io.files import remove, write_json
+from drjax._io.output_folders import PREPARE, guarded
 from drjax._io.threads import in_threads
 from drjax.classes import is_disc
 from drjax.config import Config
@@ -23,9 +22,9 @@ from drjax.data.cache import framed
 from drjax.data.dataset import Dataset, Sample, fit_framing
 from drjax.data.framing import Framing
 from drjax.data.images import Masks, Rgb, as_masks
-from drjax.data.overlap import copies, groups, leaks
+from drjax.data.overlap import copies, groups
 from drjax.data.retina import NoRetinaError
-from drjax.data.sources import Sources, cache_source, combine, find_datasets, open_dataset
+from drjax.data.sources import Sources, readable_part, splits_by_photo
 from drjax.data.splits import divide
 from drjax.errors import Problems, noting
 from drjax.ops.regions import label_pixels
@@ -55,48 +54,32 @@ def prepare(
     """
     config, start = resolve(config or load_experiment("finetune"))
     PREPARE.check(folder := Path(out))
-    problems: list[str] = []
-    with tempfile.TemporaryDirectory() as scratch:
+    try:
         sources = config.data.source if data is None else data
-        dataset = _readable_part(sources, config, Path(scratch), problems)
-        folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder / ".prepare.lock"):
-            survey: dict[str, Any] = {"drjax": drjax.__version__}
-            write_json(folder / PREPARE.record, survey | {"problems": ["It was not finished."]})
-            for earlier in folder.glob(PREPARE.contents[0]):
-                earlier.unlink()
-            framing = Framing.of(config.data)
-            survey |= _survey(dataset, config, framing, folder, problems)
-            if not problems:
-                with noting(problems):
-                    training = divide(dataset.samples, config.data.split)["train"]
-                    inherited = start.preprocessing.typical if start else None
-                    framed(dataset, fit_framing(framing, training, inherited))
-            write_json(folder / PREPARE.record, survey := survey | {"problems": problems})
+        dataset = readable_part(sources, config.data.lesion_free)
+    except Problems as error:
+        raise Problems(error.problems, shown=len(error.problems)) from error
+    problems, framing = list(dataset.problems), Framing.of(config.data)
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / ".prepare.lock"), guarded(folder):
+        survey: dict[str, Any] = {"drjax": drjax.__version__}
+        write_json(folder / PREPARE.record, survey | {"problems": ["It was not finished."]})
+        for earlier in folder.glob(PREPARE.files[0]):
+            remove(earlier)
+        survey |= _survey(dataset, config, framing, folder, problems)
+        if not problems:
+            with noting(problems):
+                training = divide(dataset.samples, config.data.split)["train"]
+                inherited = start.preprocessing.typical if start else None
+                framed(dataset, fit_framing(framing, training, inherited))
+        write_json(folder / PREPARE.record, survey := survey | {"problems": problems})
     return survey
-
-
-def _readable_part(data: Sources, config: Config, scratch: Path, problems: list[str]) -> Dataset:
-    """Returns the photos that can be read, and adds the faults of the others to `problems`."""
-    found, readable = find_datasets(data, config.data.lesion_free), []
-    for dataset in found:
-        try:
-            readable.append(cache_source(dataset))
-        except Problems as error:
-            problems += error.problems
-            # Apart from the real caches, where part of a data set might pass for all of it.
-            if (rest := dataset.without(error.photos)).samples:
-                readable.append(cache_source(rest, scratch))
-    if problems and not readable:
-        raise Problems(problems, shown=len(problems))
-    return combine(readable) if found else open_dataset()
 
 
 def _survey(
     dataset: Dataset, config: Config, framing: Framing, out: Path, problems: list[str]
 ) -> dict[str, Any]:
     samples, classes = dataset.samples, dataset.classes
-    problems += leaks(samples)
     looks = in_threads(functools.partial(_look, classes, framing), samples, threads=2)
     stream = iter(tracked(looks, "Checking", len(samples)))
     lesions = np.zeros((2, len(classes)), int)
@@ -135,6 +118,8 @@ def _survey(
             for r, marked in zip(samples, is_marked, strict=True)
             if not (marked or r.healthy)
         ],
+        "by_photo": splits_by_photo(dataset),
+        "unused_files": list(dataset.unused),
         "contact_sheets": sheets,
     }
 

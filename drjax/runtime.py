@@ -1,5 +1,6 @@
 """The process's allocator and compilation cache. Importing drjax changes neither."""
 
+import contextlib
 import ctypes
 import os
 import platform
@@ -10,6 +11,7 @@ import jax
 _GLIBC = platform.libc_ver()[0] == "glibc"
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_MOST_COMPILED_BYTES = 2_000_000_000
 
 
 def keep_freed_memory() -> None:
@@ -33,5 +35,12 @@ def return_freed_memory() -> None:
 def keep_compiled_programs() -> None:
     """Turns on JAX's persistent cache, unless the user has already placed it."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        caches = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
-        jax.config.update("jax_compilation_cache_dir", str(caches / "drjax" / "jax"))
+        # The standard says to ignore a path that is empty or relative.
+        caches = Path(os.environ.get("XDG_CACHE_HOME", ""))
+        folder = (caches if caches.is_absolute() else Path.home() / ".cache") / "drjax" / "jax"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _MOST_COMPILED_BYTES)
+        # JAX 0.10 can evict nothing once a program lacks its time of last use.
+        for program in folder.glob("*-cache"):
+            with contextlib.suppress(OSError):
+                program.with_name(program.name.removesuffix("cache") + "atime").touch()

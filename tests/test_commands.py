@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -117,3 +118,14 @@ print(*sys.modules)
 def test_a_command_starts_without_the_libraries_that_it_does_not_need(module, unneeded):
     script = f"import drjax.{module}; import sys; print(*sys.modules)"
     assert not unneeded & set(run("-c", script).stdout.split())
+
+
+def test_an_empty_cache_variable_means_the_usual_place_and_a_limit(tmp_path):
+    code = (
+        "import jax; from drjax import runtime; runtime.keep_compiled_programs();"
+        "print(jax.config.jax_compilation_cache_dir, jax.config.jax_compilation_cache_max_size)"
+    )
+    environment = os.environ | {"XDG_CACHE_HOME": "", "HOME": str(tmp_path)}
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert printed.split() == [str(tmp_path / ".cache/drjax/jax"), "2000000000"]

@@ -50,9 +50,7 @@ def test_a_dot_is_lost_at_a_coarse_scale_and_a_blot_is_not(tmp_path):
         assert (counts["lesions"], counts["lost"]) == (2, lost)
 
 
-def test_all_problems_come_at_once_and_nothing_is_cached(
-    tmp_path, empty_cache, capsys, monkeypatch
-):
+def test_all_problems_come_at_once(tmp_path, capsys, monkeypatch):
     root = write_own(tmp_path / "set", photo="images/train/{}.png")
     write_own(root, [9], photo="images/test/{}.png")
     save(drawing(6)[0], root / "images/test/copy.jpg")
@@ -76,7 +74,6 @@ def test_all_problems_come_at_once_and_nothing_is_cached(
     assert [cause for cause in causes if cause not in shown.err] == []
     assert "6 problem(s)" in shown.err
     assert "8 photos" in shown.out
-    assert not list(empty_cache.rglob("*.array_record*"))
 
 
 def test_a_users_file_is_not_overwritten(tmp_path):
@@ -102,11 +99,11 @@ def test_a_killed_build_leaves_nothing_that_two_prepares_at_once_take_for_finish
 ):
     root = write_own(tmp_path / "set", range(1, 21))
     assert subprocess.run([sys.executable, "-c", _KILLED_MIDWAY, root]).returncode == -9
-    assert list(empty_cache.rglob("incomplete*/*.array_record*"))
+    assert 0 < len(list(empty_cache.rglob("*.zip"))) < 20
     flags = [f"--data={root}", f"--out={tmp_path}/out", "--config.data.scale=0.15"]
     both = [subprocess.Popen([sys.executable, "-m", "drjax.prepare", *flags]) for _ in range(2)]
     assert [process.wait() for process in both] == [0, 0]
-    assert not list(empty_cache.rglob("incomplete*"))
+    assert not list(empty_cache.rglob("leases/*"))
     dataset = open_dataset(root)
     assert (
         len(dataset.samples)

@@ -13,10 +13,13 @@ import pytest
 
 import drjax
 from drjax.data import synthetic
+from drjax.data.datasets.custom import samples
+from drjax.data.datasets.patients import Guess
+from drjax.evaluation import evaluate
 from drjax.exporting import export
 from drjax.inference.bundle import FORMAT_VERSION
 from drjax.training import run_folder, train
-from tests.trees import tiny_config
+from tests.trees import tiny_config, write_own
 
 STORED = Path(__file__).parent / "stored"
 # The first formats that were released.
@@ -57,3 +60,22 @@ def test_its_run_continues_as_it_would_have_then(stored, tmp_path):
     train(stored_recipe(steps=4), run, data="synthetic")
     losses = [json.loads(line)["loss"] for line in (run / "log.jsonl").read_text().splitlines()]
     np.testing.assert_allclose(losses, expected(stored, "losses"), rtol=1e-3)
+
+
+def test_a_run_that_split_by_photo_keeps_that_split(tmp_path, monkeypatch, caplog):
+    data, run = tmp_path / "set", tmp_path / "run"
+    for number in range(12):
+        stem = f"P0{number // 3}_left_2024-03-0{1 + number % 3}"
+        write_own(data, [number], photo=f"images/{stem}.png", mask=f"masks/{stem}_{{1}}.png")
+    with monkeypatch.context() as as_released:
+        as_released.setattr(samples, "guess_patients", lambda names: Guess([""] * len(names)))
+        train(stored_recipe(), run, data=data)
+        before = evaluate(data, model=run)
+    record = json.loads((run / "run.json").read_text())
+    del record["split_by_current_rules"], record["code_settings"]
+    (run / "run.json").write_text(json.dumps(record))
+    assert evaluate(data, model=run) == before
+    assert "of patients that it was trained on" in caplog.text
+    for steps in (3, 4):
+        train(stored_recipe(steps), run, data=data)
+    assert evaluate(data, model=run)["trained_on"] == []

@@ -1,6 +1,7 @@
 """Reading files, writing them whole or not at all, and keeping other processes out of a folder."""
 
 import contextlib
+import filecmp
 import hashlib
 import json
 import zipfile
@@ -12,6 +13,7 @@ from typing import Any
 
 import filelock
 
+from drjax._io.output_folders import ledger_of
 from drjax.errors import DrjaxError
 
 
@@ -39,14 +41,29 @@ def lock_or_refuse(lock: Path, refusal: str) -> contextlib.AbstractContextManage
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which takes the place of `path` if the block ends well."""
+    """Yields a temporary path, which takes the place of `path` if the block ends well.
+
+    In a guarded folder it refuses to replace a foreign file.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".unfinished.{path.name}")
+    # Not the whole name, which may be as long as names can be.
+    temporary = path.with_name(f".unfinished.{fingerprint([path.name])}{path.suffix}")
     try:
         yield temporary
+        if ledger := ledger_of(path):
+            if ledger.is_foreign(path) and not filecmp.cmp(path, temporary, shallow=False):
+                ledger.protect([path])
+            ledger.note(path, temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """Deletes a file if it is there. In a guarded folder it refuses to delete a foreign one."""
+    if ledger := ledger_of(path):
+        ledger.protect([path])
+    path.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import statistics
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources.abc import Traversable
 
 import numpy as np
@@ -40,6 +40,7 @@ class Sample:
 
     # The cache measures these, so that splitting and sampling need not decode anything.
     source: str = ""  # The key of its data set.
+    key: str = ""  # Its own, in the cache.
     size: Size = (0, 0)
     pixels: tuple[int, ...] = ()  # The marked pixels of each class.
     digest: str = ""  # Recognises the same file under another name.
@@ -59,12 +60,16 @@ class Dataset:
     Attributes:
         problems: the faults that a reader found in the layout. They are reported together with
             those that show only when the files are decoded.
+        unused: the files in its folder that are neither read nor declared as ignored.
+        location: the folder or file that it was read from, if any.
     """
 
     name: str
     classes: tuple[str, ...]
     samples: Sequence[Sample]
     problems: Sequence[str] = ()
+    unused: Sequence[str] = ()
+    location: str = ""
 
     def with_classes(self, classes: Sequence[str]) -> "Dataset":
         """Returns the cached samples with a mask for each of `classes`, in any spelling.
@@ -76,11 +81,6 @@ class Dataset:
             return dataclasses.replace(self, classes=tuple(classes))
         samples = [_reordered(sample, classes, sources) for sample in self.samples]
         return dataclasses.replace(self, classes=tuple(classes), samples=samples)
-
-    def without(self, names: Collection[str]) -> "Dataset":
-        """Returns the samples of other names, taken as free of problems."""
-        kept = [sample for sample in self.samples if sample.name not in names]
-        return dataclasses.replace(self, samples=kept, problems=())
 
 
 def fit_framing(

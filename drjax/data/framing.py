@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+from pydantic import PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from drjax.config import CHECKED, LIGHT_SIGMA, DataConfig, FramingName
@@ -32,8 +33,8 @@ _RETINA_DIAMETER = 1136
 class TypicalPhoto:
     """The training photos' height and width, and their retina's diameter, in pixels."""
 
-    size: tuple[int, int]
-    diameter: float
+    size: tuple[PositiveInt, PositiveInt]
+    diameter: PositiveFloat
 
     def is_like(self, size: Sequence[int], diameter: float | None) -> bool:
         is_as_wide = diameter is None or abs(diameter / self.diameter - 1) < 0.1
@@ -88,6 +89,15 @@ class Framing:
     def diameter(self) -> float:
         """The retina's diameter in pixels, under the `retina` framing."""
         return _RETINA_DIAMETER * self.scale
+
+    @property
+    def usual_diameter(self) -> float | None:
+        """The diameter in pixels at which the network sees a retina, if that is known."""
+        if self.name == "retina":
+            return self.diameter
+        if self.typical is None:
+            return None
+        return self.typical.diameter * min(np.divide(self.usual_size(), self.typical.size))
 
     def with_typical(self, typical: TypicalPhoto | None) -> "Framing":
         return self if self.name == "retina" else dataclasses.replace(self, typical=typical)

@@ -1,6 +1,7 @@
 """Decodes photos, as a viewer shows them."""
 
 import contextlib
+import functools
 import io
 import math
 import struct
@@ -13,7 +14,8 @@ from jaxtyping import Bool, UInt8
 from PIL import ExifTags, Image
 
 from drjax._io.files import read_file
-from drjax.errors import DrjaxError, missing_extra
+from drjax.data.dicom import decode_dicom, is_dicom
+from drjax.errors import DrjaxError
 
 Size = tuple[int, int]
 Rgb = UInt8[np.ndarray, "height width 3"]
@@ -22,7 +24,14 @@ Masks = Bool[np.ndarray, "classes height width"]
 Coverage = UInt8[np.ndarray, "classes height width"]
 _HALF_COVERED = 128
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".dcm", ".dicom")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".tif", ".tiff", ".bmp"),
+    *(".webp", ".ppm", ".pgm", ".pnm", ".jp2", ".avif", ".dcm", ".dicom"),
+)
+HEADER_BYTES = 132
+_TIFF_STARTS = (b"II*\0", b"MM\0*")
+_PHOTO_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", *_TIFF_STARTS)
+_MOST_PAGES = 64
 MOST_PIXELS = 200_000_000
 _PILLOW_SETTING = threading.Lock()
 # By EXIF orientation. Pillow's `exif_transpose` rewrites the other tags, and fails on odd ones.
@@ -48,9 +57,36 @@ def read_photo(file: Traversable, name: str) -> Rgb:
 
 def decode_photo(content: bytes, name: str) -> Rgb:
     """Decodes a photo's file. `name` is for error messages."""
-    if _is_dicom(content):
-        return _decode_dicom(content, name)
-    return _colours(open_image(content, name), name)
+    if is_dicom(content):
+        return decode_dicom(content, name, MOST_PIXELS)
+    first, *others = open_pages(content, name)
+    if others:
+        raise DrjaxError(
+            f"{name} holds {1 + len(others)} pictures. Save each in a file of its own."
+        )
+    return _colours(first, name)
+
+
+def is_photo_header(header: bytes) -> bool:
+    """Says whether a file that starts with these `HEADER_BYTES` may be a photo."""
+    return header.startswith(_PHOTO_STARTS) or is_dicom(header)
+
+
+def without_tags(content: bytes, photo: Rgb) -> bytes:
+    """Returns a file of the same pixels as `content`, which decodes to `photo`, and of no more."""
+    if content.startswith(b"\xff\xd8"):
+        # A JPEG is a tenth of a PNG's size, so its segments are kept, but for the tags among them.
+        kept, at = [content[:2]], 2
+        while at + 4 < len(content) and (marker := content[at + 1]) != 0xDA:
+            end = at + 2 + int.from_bytes(content[at + 2 : at + 4])
+            if marker < 0xE0:
+                kept.append(content[at:end])
+            at = end
+        bare = b"".join([*kept, content[at : content.find(b"\xff\xd9", at) + 2]])
+        with contextlib.suppress(DrjaxError):
+            if np.array_equal(decode_photo(bare, ""), photo):
+                return bare
+    return encode_png(photo)
 
 
 def pixel_count(content: bytes) -> int:
@@ -60,7 +96,7 @@ def pixel_count(content: bytes) -> int:
     except Image.DecompressionBombError:
         return MOST_PIXELS
     except (OSError, SyntaxError, ValueError):
-        return len(content) // 3 if _is_dicom(content) else 0
+        return len(content) // 3 if is_dicom(content) else 0
 
 
 def as_photo(image: Image.Image | np.ndarray) -> Rgb:
@@ -74,6 +110,11 @@ def as_photo(image: Image.Image | np.ndarray) -> Rgb:
         pixels = (pixels >> 8).astype(np.uint8)
     elif pixels.dtype.kind == "f" and 0 <= pixels.min() <= pixels.max() <= 1:
         pixels = np.rint(255 * pixels).astype(np.uint8)
+    elif pixels.dtype.kind == "f":
+        raise DrjaxError(
+            f"A photo of floats must lie from 0 to 1, not from {pixels.min():g} to "
+            f"{pixels.max():g}. Divide levels of 0 to 255 by 255."
+        )
     elif pixels.dtype != np.uint8:
         raise DrjaxError(f"A photo must be uint8, uint16 or floats up to 1, not {pixels.dtype}.")
     return np.ascontiguousarray(pixels[..., :3])
@@ -85,8 +126,38 @@ def encode_png(image: Rgb) -> bytes:
     return buffer.getvalue()
 
 
-def open_image(content: bytes, name: str) -> Image.Image:
-    return _upright(lambda: Image.open(io.BytesIO(content)), name)
+def open_pages(content: bytes, name: str) -> list[Image.Image]:
+    """Returns a file's pages. Smaller ones after the first are its previews, and are left out."""
+    places: list[int] = []
+
+    def first() -> Image.Image:
+        try:
+            image = Image.open(io.BytesIO(content))
+        except Image.UnidentifiedImageError as error:
+            if content.startswith(_TIFF_STARTS):
+                raise ValueError(
+                    "it is a damaged TIFF, or has a depth of 64 bits or over four channels"
+                ) from error
+            raise
+        # A camera's JPEG may hold a second view of the same shot.
+        count, size = 1 if image.format == "MPO" else getattr(image, "n_frames", 1), image.size
+        if count > _MOST_PAGES:
+            raise ValueError(f"it has {count} pages, and the limit is {_MOST_PAGES}")
+        for place in reversed(range(count)) if count > 1 else ():
+            image.seek(place)
+            if place and image.width * image.height >= size[0] * size[1]:
+                places.insert(0, place)
+        return image
+
+    def later(place: int) -> Image.Image:
+        image = Image.open(io.BytesIO(content))
+        image.seek(place)
+        return image
+
+    pages = [_upright(first, name)]
+    if len(places) * pages[0].width * pages[0].height > 4 * MOST_PIXELS:
+        raise DrjaxError(f"{name} has too many pages of this size. Save a file for each.")
+    return pages + [_upright(functools.partial(later, place), name) for place in places]
 
 
 def _upright(opener: Callable[[], Image.Image], name: str) -> Image.Image:
@@ -97,8 +168,9 @@ def _upright(opener: Callable[[], Image.Image], name: str) -> Image.Image:
         raise DrjaxError(
             f"{name} is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels. Save it smaller."
         ) from error
-    except (OSError, SyntaxError, ValueError) as error:
-        cause = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError) as error:
+        is_unknown = isinstance(error, Image.UnidentifiedImageError)
+        cause = "not an image, or not of a format that drjax reads" if is_unknown else error
         raise DrjaxError(f"Can't read {name}: {cause}. Replace or remove that file.") from error
     turn = None
     # Viewers show a photo with damaged EXIF as it is stored.
@@ -144,27 +216,3 @@ def _colours(image: Image.Image, name: str) -> Rgb:
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def _is_dicom(content: bytes) -> bool:
-    return content[128:132] == b"DICM"
-
-
-def _decode_dicom(content: bytes, name: str) -> Rgb:
-    """Decodes the pixels alone. The other tags, which name the patient, are never read out."""
-    try:
-        import pydicom
-    except ImportError as error:
-        raise missing_extra(f"{name} is DICOM, which", "dicom") from error
-    try:
-        file = pydicom.dcmread(io.BytesIO(content))
-        if file.Rows * file.Columns > MOST_PIXELS:
-            raise ValueError(f"it is over the limit of {MOST_PIXELS / 1e6:.0f} megapixels")
-        if int(file.get("NumberOfFrames") or 1) > 1:
-            raise ValueError("it holds several frames")
-        # pydicom turns YBR into RGB.
-        pixels = file.pixel_array >> max(file.BitsStored - 8, 0)
-    except Exception as error:  # pydicom and its decoders share no type of error.
-        cause = str(error).splitlines()[0].rstrip(".:")
-        raise DrjaxError(f"Can't read {name}: {cause}. Replace or remove that file.") from error
-    return np.broadcast_to(np.atleast_3d(pixels), (file.Rows, file.Columns, 3)).astype(np.uint8)

@@ -1,60 +1,107 @@
 """Lists a user's folders and zips, without system files and drjax's own results."""
 
+import collections
 import logging
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from importlib.resources.abc import Traversable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from drjax._io.output_folders import without_results
-from drjax.data.images import SUFFIXES
+from drjax.data.images import HEADER_BYTES, SUFFIXES, is_photo_header
 from drjax.errors import DrjaxError
 
+Files = Mapping[PurePosixPath, Traversable]
+
 _log = logging.getLogger(__name__)
-_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx", ".ds_store", "dicomdir")
+# Cameras and phones write these, and drjax can't read them. They are listed, so that it says so.
+_OTHER_PHOTOS = (
+    *(".heic", ".heif", ".jxl", ".cr2", ".cr3", ".nef", ".arw", ".dng", ".raw"),
+    *(".e2e", ".fda", ".fds"),
+)
 _GIB = 1 << 30
 _LARGEST_MEMBER, _LARGEST_ZIP = 1, 50  # In GiB, unpacked.
 
 
 def is_system_file(name: str) -> bool:
-    return name.startswith("._") or name.lower() in (*_SYSTEM_FILES, ".ds_store")
+    return name.startswith("._") or name.lower() in _SYSTEM_FILES
 
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
+def may_be_photo(file: Traversable) -> bool:
+    """Goes by a file's name, or else by its first bytes, since archives leave suffixes out."""
+    if is_image(file.name) or file.name.lower().endswith(_OTHER_PHOTOS):
+        return True
+    if isinstance(file, Path) and os.path.exists(file) and not os.path.isfile(file):  # noqa: PTH110, PTH113
+        return os.path.isdir(file)  # noqa: PTH112
+    try:
+        with file.open("rb") as content:
+            return is_photo_header(content.read(HEADER_BYTES))
+    except (OSError, zipfile.BadZipFile):
+        return True  # Reading it will name the cause.
+
+
 def children(folder: Traversable) -> list[Traversable]:
     """Returns a folder's visible entries, by name."""
-    if not folder.is_dir():
+    if not is_folder(folder):
         return []
-    if isinstance(folder, Path) and not os.access(folder, os.R_OK | os.X_OK):
+    try:
+        return _visible(folder, folder.iterdir())
+    except PermissionError:
         _log.warning("Passed over %s, which you may not read.", folder)
         return []
-    entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
-    visible = [e for e in entries if not (e.name.startswith(".") or is_system_file(e.name))]
-    return without_results(folder, visible)
+
+
+def is_folder(entry: Traversable) -> bool:
+    # Unlike `Path.is_dir`, this takes a path that is too long for no folder.
+    return os.path.isdir(entry) if isinstance(entry, Path) else entry.is_dir()  # noqa: PTH112
 
 
 def files_below(top: Traversable) -> dict[PurePosixPath, Traversable]:
-    """Returns the files in a folder and its sub-folders, by their paths from it."""
+    """Returns the files in a folder and its sub-folders, by their paths from it.
 
-    def walk(
-        folder: Traversable, at: PurePosixPath, above: set[Path]
-    ) -> Iterator[tuple[PurePosixPath, Traversable]]:
-        # A link may lead back to a folder above it.
+    A folder that links lead to is listed once. One that can't be read stands for its files.
+    """
+    in_zip = _zip_tree(top) if isinstance(top, zipfile.Path) else None
+    files: dict[PurePosixPath, Traversable] = {}
+    waiting, visited = collections.deque([(PurePosixPath(), top)]), set()
+    while waiting:
+        at, folder = waiting.pop()
         if isinstance(folder, Path):
-            if folder.resolve() in above:
-                return
-            above = above | {folder.resolve()}
-        for entry in children(folder):
-            if entry.is_dir():
-                yield from walk(entry, at / entry.name, above)
+            status = folder.stat()
+            if (identity := (status.st_dev, status.st_ino or str(folder.resolve()))) in visited:
+                continue
+            visited.add(identity)
+            if at.parts and not os.access(folder, os.R_OK | os.X_OK):
+                files[at] = folder
+                continue
+        for entry in children(folder) if in_zip is None else _visible(folder, in_zip[str(folder)]):
+            if not is_folder(entry):
+                files[at / entry.name] = entry
+            elif isinstance(entry, Path) and entry.is_symlink():
+                waiting.appendleft((at / entry.name, entry))  # Last, so a real path names a file.
             else:
-                yield at / entry.name, entry
+                waiting.append((at / entry.name, entry))
+    return dict(sorted(files.items(), key=lambda item: item[0].parts))
 
-    return dict(walk(top, PurePosixPath(), set()))
+
+def _visible(folder: Traversable, entries: Iterable[Traversable]) -> list[Traversable]:
+    visible = [e for e in entries if not (e.name.startswith(".") or is_system_file(e.name))]
+    return without_results(folder, sorted(visible, key=lambda entry: entry.name))
+
+
+def _zip_tree(top: zipfile.Path) -> dict[str, list[Traversable]]:
+    """Lists each folder's entries at once, where `iterdir` would read the whole list each time."""
+    tree = collections.defaultdict(list)
+    for name in top.root.namelist():
+        entry = zipfile.Path(top.root, name)
+        tree[str(entry.parent)].append(entry)
+    return tree  # type: ignore[return-value]
 
 
 def images_by_stem(folders: Iterable[Traversable]) -> dict[str, Traversable]:

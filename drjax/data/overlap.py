@@ -1,15 +1,16 @@
 """Finds train/test overlap: photos of one patient, and copies of one photo."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 import scipy.fft
-from jaxtyping import Bool, UInt64
+from jaxtyping import Int
 from scipy.sparse import coo_array, csgraph
 
-from drjax.data.dataset import Sample
+from drjax.data.dataset import UNSPLIT, Sample
 from drjax.data.images import Rgb
 from drjax.data.retina import Retina
 
@@ -18,6 +19,11 @@ _SIDE = 64
 _BAND = slice(3, 19)
 _BITS = 256
 _MOST_DIFFERING = 40
+# Hashes that differ in 40 bits agree on 18 chosen ones 4% of the time, so 256 such tries miss
+# them once in 50,000 pairs, and closer ones almost never.
+_TRIES, _BITS_A_TRY, _NEIGHBOURS = 256, 18, 32
+
+Pairs = list[tuple[int, int]]
 
 
 def perceptual_hash(photo: Rgb, retina: Retina | None) -> str:
@@ -32,37 +38,58 @@ def perceptual_hash(photo: Rgb, retina: Retina | None) -> str:
     return np.packbits(waves > 0).tobytes().hex()
 
 
-def alike(these: Sequence[str], those: Sequence[str]) -> Bool[np.ndarray, "these those"]:
-    """Says which pairs of perceptual hashes are of one photo. An empty hash is like no other."""
-    ours, theirs = _words(these), _words(those)
-    same = np.zeros((len(these), len(those)), bool)
-    for row, words in zip(same, ours, strict=True):
-        row[:] = np.bitwise_count(words ^ theirs).sum(1) <= _MOST_DIFFERING
-    return same & np.outer(ours.any(1), theirs.any(1))
+@functools.lru_cache(4)
+def photo_numbers(hashes: tuple[str, ...]) -> Int[np.ndarray, " hashes"]:
+    """Gives one number to the perceptual hashes of each photo. An empty hash is like no other.
+
+    It takes near linear time, by comparing only hashes that agree on a random choice of bits.
+    """
+    text = "".join(each.ljust(_BITS // 4, "0") for each in hashes)
+    words = np.frombuffer(bytes.fromhex(text), np.uint64).reshape(-1, _BITS // 64)
+    known, numbers = np.flatnonzero(words.any(1)), np.arange(len(hashes))
+    rng = np.random.default_rng(0)
+    mixers = rng.integers(2**63, size=words.shape[1], dtype=np.uint64) * 2 + 1
+    for _ in range(_TRIES if len(known) > 1 else 0):
+        chosen = np.packbits(rng.permutation(_BITS) < _BITS_A_TRY).view(np.uint64)
+        part = words[known] & chosen
+        keys = ((part ^ (part >> 32)) * mixers).sum(1)
+        order = np.argsort(keys)
+        keys, members = keys[order], known[order]
+        for gap in range(1, _NEIGHBOURS):
+            if not (places := np.flatnonzero(keys[gap:] == keys[:-gap])).size:
+                break
+            one, other = members[places], members[places + gap]
+            is_alike = np.bitwise_count(words[one] ^ words[other]).sum(1) <= _MOST_DIFFERING
+            if (is_new := is_alike & (numbers[one] != numbers[other])).any():
+                links = np.stack([numbers[one], numbers[other]], 1)[is_new]
+                numbers = _components(len(hashes), links)[numbers]
+    return numbers
 
 
 def among(samples: Sequence[Sample], digests: Sequence[str], hashes: Sequence[str]) -> set[int]:
     """Returns the indices of the samples that have one of these digests or perceptual hashes."""
-    is_copy = alike([sample.perceptual_hash for sample in samples], hashes).any(1)
+    numbers = photo_numbers((*(sample.perceptual_hash for sample in samples), *hashes))
+    is_copy = np.isin(numbers[: len(samples)], numbers[len(samples) :])
     is_same = np.isin([sample.digest for sample in samples], digests)
     return set(np.flatnonzero(is_copy | is_same).tolist())
 
 
-def copies(samples: Sequence[Sample]) -> list[tuple[int, int]]:
-    """Returns the pairs that are one photo, as indices with the earlier first."""
-    hashes, pairs = [sample.perceptual_hash for sample in samples], []
-    first_seen: dict[str, int] = {}
-    for index, row in enumerate(alike(hashes, hashes)):
-        row[first_seen.setdefault(samples[index].digest, index)] = True
-        pairs += [(earlier, index) for earlier in np.flatnonzero(row[:index]).tolist()]
-    return pairs
+def copies(samples: Sequence[Sample]) -> Pairs:
+    """Pairs each copy of a photo with that photo's first appearance, as indices."""
+    numbers = photo_numbers(tuple(sample.perceptual_hash for sample in samples)).tolist()
+    pairs = {*_with_first(numbers), *_with_first([sample.digest or None for sample in samples])}
+    return sorted(pairs, key=lambda pair: pair[::-1])
+
+
+def same_patient(samples: Sequence[Sample]) -> Pairs:
+    """Pairs each photo of a known patient with that patient's first, as indices."""
+    return _with_first([sample.patient or None for sample in samples])
 
 
 def group_of(samples: Sequence[Sample]) -> list[int]:
     """Numbers the groups that must not be split, in the order of their first photos."""
-    links = np.array([*copies(samples), *_same_patient(samples)], int).reshape(-1, 2)
-    graph = coo_array((np.ones(len(links)), links.T), shape=(len(samples),) * 2)
-    return csgraph.connected_components(graph, directed=False)[1].tolist()
+    links = np.array([*copies(samples), *same_patient(samples)], int).reshape(-1, 2)
+    return _components(len(samples), links).tolist()
 
 
 def groups(samples: Sequence[Sample]) -> list[list[Sample]]:
@@ -73,7 +100,7 @@ def groups(samples: Sequence[Sample]) -> list[list[Sample]]:
 
 
 def leaks(samples: Sequence[Sample]) -> list[str]:
-    """Describes each patient or photo that is in two declared splits or in two sources."""
+    """Describes each photo that is in two sources, and each patient in two declared splits."""
     problems = []
     for one, other in ((samples[a], samples[b]) for a, b in copies(samples)):
         if one.source != other.source:
@@ -83,30 +110,26 @@ def leaks(samples: Sequence[Sample]) -> list[str]:
             )
         elif one.split != other.split:
             problems.append(f"{_both(one, other)} are the same photo. Remove one.")
-    for one, other in ((samples[a], samples[b]) for a, b in _same_patient(samples)):
-        if one.source != other.source:
+    declared = [sample for sample in samples if sample.split != UNSPLIT and not sample.healthy]
+    for one, other in ((declared[a], declared[b]) for a, b in same_patient(declared)):
+        if one.split != other.split:
             problems.append(
-                f"{one.name} and {other.name}, from two --data sources, have one patient's name. "
-                "List both sets in one manifest, or if they are two people, name them apart."
-            )
-        elif one.split != other.split:
-            problems.append(
-                f"{_both(one, other)} are of one patient. Put them in one split, or if their "
-                "names mislead, set `patient` in dataset.toml."
+                f"{_both(one, other)} are of one patient, {one.patient!r}. Put them in one split, "
+                "or if their names mislead, set `patient` in dataset.toml."
             )
     return problems
 
 
-def _same_patient(samples: Sequence[Sample]) -> list[tuple[int, int]]:
-    first: dict[str, int] = {}
-    known = [(index, sample) for index, sample in enumerate(samples) if sample.patient]
-    return [(first.setdefault(r.patient, index), index) for index, r in known]
+def _with_first(keys: Sequence[object]) -> Pairs:
+    first: dict[object, int] = {}
+    pairs = ((first.setdefault(key, at), at) for at, key in enumerate(keys) if key is not None)
+    return [(earlier, later) for earlier, later in pairs if earlier != later]
+
+
+def _components(count: int, links: Int[np.ndarray, "links 2"]) -> Int[np.ndarray, " count"]:
+    graph = coo_array((np.ones(len(links)), links.T), shape=(count, count))
+    return csgraph.connected_components(graph, directed=False)[1]
 
 
 def _both(one: Sample, other: Sample) -> str:
     return f"{one.name} ({one.split}) and {other.name} ({other.split})"
-
-
-def _words(hashes: Sequence[str]) -> UInt64[np.ndarray, "hashes words"]:
-    text = "".join(each.ljust(_BITS // 4, "0") for each in hashes)
-    return np.frombuffer(bytes.fromhex(text), np.uint64).reshape(-1, _BITS // 64)

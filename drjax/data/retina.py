@@ -33,10 +33,17 @@ class NoRetinaError(DrjaxError):
 
 
 class Retina(NamedTuple):
-    """A convex outline as (x, y) points, and the diameter of the whole circle, in photo pixels."""
+    """A photo's field of view, in the photo's pixels.
+
+    Attributes:
+        outline: convex, as (x, y) points.
+        diameter: of the whole circle, though the frame may clip it.
+        has_rim: whether a round edge was seen. Without one, the diameter is a guess.
+    """
 
     outline: Float[np.ndarray, "points 2"]
     diameter: float
+    has_rim: bool = True
 
     @property
     def window(self) -> Window:
@@ -90,7 +97,7 @@ def find_retina(photo: Rgb) -> Retina:
         raise NoRetinaError(f"the lit part is under {_LEAST_DIAMETER} pixels across")
     if cv2.contourArea(outline) < radius**2:
         raise NoRetinaError("the lit part is not round")
-    return Retina(outline[:, 0].clip(0, photo.shape[1::-1]), float(2 * radius))
+    return Retina(outline[:, 0].clip(0, photo.shape[1::-1]), float(2 * radius), rim is not None)
 
 
 def flatten_light(image: Rgb, inside: Bool[np.ndarray, "height width"], sigma: float) -> Rgb:

@@ -1,5 +1,7 @@
 """Opens the data that a command or a library call was given."""
 
+import dataclasses
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,13 +9,25 @@ from typing import Any
 
 from drjax.classes import merged
 from drjax.config import LesionFreeConfig
-from drjax.data.cache import FundusBuilder, cached, tfds_directory
+from drjax.data.cache import cached, kept_datasets
+from drjax.data.cache_folder import CacheFolder, tfds_directory
 from drjax.data.dataset import Dataset
-from drjax.data.datasets import GET_IDRID, arrays, find_dataset, healthy, open_folder
-from drjax.data.idrid import Idrid, find_idrid, prepared_idrid
+from drjax.data.datasets import (
+    GET_IDRID,
+    arrays,
+    custom,
+    find_dataset,
+    find_idrid,
+    healthy,
+    idrid,
+    open_folder,
+)
+from drjax.data.datasets.custom.leftovers import what_was_found
 from drjax.data.overlap import leaks
 from drjax.data.synthetic import drawings
 from drjax.errors import DrjaxError, Problems
+
+_log = logging.getLogger(__name__)
 
 # A path, a list of paths, or anything that `from_arrays` takes or returns.
 Sources = Any
@@ -31,35 +45,65 @@ def open_dataset(
         lesion_free: whether a source without masks is a set of healthy photos.
         split: the split of arrays that declare none.
     """
-    found = find_datasets(sources, lesion_free, split)
-    dataset = combine(list(map(cache_source, found)) or [prepared_idrid()])
-    if problems := leaks(dataset.samples):
-        raise Problems(problems)
+    dataset = readable_part(sources, lesion_free, split)
+    if dataset.problems:
+        raise Problems(dataset.problems)
+    if unused := dataset.unused:
+        _log.warning(
+            "%d file(s) are not used, such as %s. `drjax prepare` lists them.",
+            len(unused),
+            unused[0],
+        )
     return dataset
 
 
-def find_datasets(
+def readable_part(
     sources: Sources, lesion_free: LesionFreeConfig | None, split: str = "train"
-) -> list[Dataset]:
+) -> Dataset:
+    """Returns the photos that can be read, with the faults of the others as its `problems`."""
+    # IDRiD's cache holds its photos too, so later commands need no --data.
+    parts = [
+        cached(each, keep_photos=each.name == idrid.NAME)
+        for each in _find_all(sources, lesion_free or LesionFreeConfig(), split)
+    ] or [_prepared_idrid()]
+    problems = [problem for each in parts for problem in each.problems]
+    if not (readable := [each for each in parts if each.samples]):
+        raise Problems(problems)
+    dataset = _combine(readable)
+    unused = [file for each in parts for file in each.unused]
+    return dataclasses.replace(dataset, problems=problems + leaks(dataset.samples), unused=unused)
+
+
+def splits_by_photo(dataset: Dataset) -> bool:
+    """Says whether a user's own photos have no known patients to keep together."""
+    is_custom = custom.NAME in dataset.name.split("+")
+    return is_custom and not any(each.patient for each in dataset.samples if not each.healthy)
+
+
+def _find_all(sources: Sources, lesion_free: LesionFreeConfig, split: str) -> list[Dataset]:
     """Lists the sources' samples, without decoding them. It finds none if only a cache is left."""
     if sources is None:
         sources = os.environ.get("DRJAX_DATA") or None
     if sources is None:
-        downloaded = find_idrid(tfds_directory() / "downloads/manual")
-        return [downloaded] if downloaded else []
+        downloaded = find_idrid(manual := tfds_directory() / "downloads/manual")
+        return [_located(downloaded, manual)] if downloaded else []
     is_list = isinstance(sources, list | tuple) and sources and all(map(_is_source, sources))
-    return [
-        _find(source, lesion_free or LesionFreeConfig(), split)
-        for source in (sources if is_list else [sources])
-    ]
+    return [_find(source, lesion_free, split) for source in (sources if is_list else [sources])]
 
 
-def cache_source(dataset: Dataset, directory: Path | None = None) -> Dataset:
-    """Caches one source. IDRiD's cache holds its photos too, so later commands need no --data."""
-    return cached(dataset, Idrid if dataset.name == Idrid.name else FundusBuilder, directory)
+def _prepared_idrid() -> Dataset:
+    kept = kept_datasets()
+    if not kept:
+        raise DrjaxError(f"No data set was given, and no IDRiD is prepared.\n{GET_IDRID}")
+    if len(kept) > 1:
+        raise DrjaxError(
+            f"{len(kept)} different copies of IDRiD are prepared in {CacheFolder().path}. "
+            "Say which you mean with --data=PATH."
+        )
+    return kept[0]
 
 
-def combine(datasets: Sequence[Dataset]) -> Dataset:
+def _combine(datasets: Sequence[Dataset]) -> Dataset:
     """Joins cached data sets into one that has the classes of all those with masks."""
     if len({each.samples[0].source for each in datasets}) < len(datasets):
         raise DrjaxError("Two --data sources hold the same data set. Give it once.")
@@ -89,9 +133,23 @@ def _find(source: Any, lesion_free: LesionFreeConfig, split: str) -> Dataset:
     if dataset is None and lesion_free.enabled:
         dataset = healthy.read(open_folder(path), lesion_free.photos)
     if dataset is None:
-        raise DrjaxError(
-            f"{path} holds neither IDRiD, DIARETDB1 nor images/ with masks/ (docs/own_data.md). "
-            "For a plain folder of healthy eyes, add --config.data.lesion_free.enabled=true.\n"
-            f"{GET_IDRID}"
-        )
-    return dataset
+        raise _nothing_found(path)
+    return _located(dataset, path)
+
+
+def _located(dataset: Dataset, path: Path) -> Dataset:
+    return dataclasses.replace(dataset, location=str(path.resolve()))
+
+
+def _nothing_found(path: Path) -> DrjaxError:
+    found, advice = what_was_found(open_folder(path))
+    if not advice and ("Training Set" in found or found == "no files"):
+        advice = GET_IDRID
+    advice = advice or (
+        "Put photos in images/ and masks in masks/CLASS/, or list both in a manifest. For a plain "
+        "folder of healthy eyes, add --config.data.lesion_free.enabled=true."
+    )
+    return DrjaxError(
+        f"{path} holds no photos with masks in a layout of docs/own_data.md. It has {found}.\n"
+        f"{advice}"
+    )

@@ -1,7 +1,7 @@
 """Divides photos into training, validation and test. Patients and copies stay together."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -33,14 +33,58 @@ def select(samples: Sequence[Sample], split: str, config: SplitConfig) -> list[S
 
 
 def divide(samples: Sequence[Sample], config: SplitConfig) -> dict[str, list[Sample]]:
-    """Splits each source on its own, so that adding one moves no photo of another."""
+    """Splits each source on its own, so that adding one moves only the patients that it shares."""
     if config.fold is not None and config.fold >= (config.folds or 0):
         raise DrjaxError("data.split.fold counts from 0, and must be under data.split.folds.")
-    splits: dict[str, list[Sample]] = {split: [] for split in SPLITS}
+    sides: dict[int, str] = {}
     for _, of_source in itertools.groupby(samples, lambda sample: sample.source):
         for split, members in _divide(groups(list(of_source)), config).items():
-            splits[split] += sorted(itertools.chain(*members), key=lambda sample: sample.name)
-    return splits
+            sides |= {id(sample): split for group in members for sample in group}
+    for group in groups(samples):
+        sides |= dict.fromkeys(map(id, group), _side(group, [sides[id(s)] for s in group], config))
+    ordered = in_order(samples)
+    return {split: [s for s in ordered if split in ("all", sides[id(s)])] for split in SPLITS}
+
+
+def in_order(samples: Sequence[Sample]) -> list[Sample]:
+    """Sorts each source's photos by name."""
+    sources = itertools.groupby(samples, lambda sample: sample.source)
+    return [s for _, own in sources for s in sorted(own, key=lambda sample: sample.name)]
+
+
+def split_fingerprint(splits: Mapping[str, Sequence[Sample]]) -> str:
+    """Returns the key by which a run knows its training and validation photos."""
+    return fingerprint(sample.checksum for sample in (*splits["train"], *splits["validation"]))
+
+
+def recorded_split(
+    samples: Sequence[Sample], training: Sequence[str], validation: Sequence[str], key: str
+) -> dict[str, list[Sample]] | None:
+    """Returns the split that a model's card records, if all those photos are here unchanged.
+
+    Args:
+        training, validation: digests, in order. Those of a model that it started from follow.
+        key: the `split_fingerprint` of that split.
+    """
+    ordered = in_order(samples)
+
+    def listed(digests: Sequence[str]) -> list[Sample]:
+        remaining = iter(ordered)
+        found = (next((s for s in remaining if s.digest == digest), None) for digest in digests)
+        return [sample for sample in found if sample is not None]
+
+    splits = {"train": listed(training), "validation": listed(validation), "all": ordered}
+    met = {id(sample) for sample in splits["train"] + splits["validation"]}
+    splits["test"] = [sample for sample in ordered if id(sample) not in met]
+    return splits if split_fingerprint(splits) == key else None
+
+
+def _side(group: Sequence[Sample], sides: Sequence[str], config: SplitConfig) -> str:
+    """Places a patient whom several sources hold. Being a test patient in any of them decides."""
+    if "test" in sides:
+        return "test"
+    is_declared = not config.folds and any(sample.split == "validation" for sample in group)
+    return "validation" if is_declared else sides[0]
 
 
 def _divide(every: Groups, config: SplitConfig) -> dict[str, Groups]:
@@ -69,7 +113,7 @@ def _divide(every: Groups, config: SplitConfig) -> dict[str, Groups]:
         order = _stratified(pool, rng) if count > 0 else []
         validation = [order[int((pick + 0.5) * len(pool) / count)] for pick in range(count)]
     train, test = _without(pool, validation), _without(every, pool)
-    return {"train": train, "validation": validation, "test": test, "all": every}
+    return {"train": train, "validation": validation, "test": test}
 
 
 def _without(these: Groups, those: Groups) -> Groups:

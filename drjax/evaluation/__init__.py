@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from drjax import hosts
 from drjax._io.files import write_json
-from drjax._io.output_folders import EVALUATE
+from drjax._io.output_folders import EVALUATE, guarded
 from drjax.classes import positions
 from drjax.config import Config, SplitConfig
 from drjax.data.dataset import UNSPLIT, Dataset, Sample
 from drjax.data.datasets import healthy
 from drjax.data.overlap import group_of
-from drjax.data.sources import Sources, open_dataset
+from drjax.data.sources import Sources, open_dataset, splits_by_photo
 from drjax.data.splits import select
 from drjax.errors import DrjaxError
 from drjax.evaluation.prediction_files import PredictionFiles
@@ -42,7 +42,8 @@ _log = logging.getLogger(__name__)
 
 
 class _Subject(NamedTuple):
-    samples: list[Sample]
+    samples: Sequence[Sample]
+    classes: tuple[str, ...]
     predict: Predict
     about: dict[str, Any]  # For metrics.json.
 
@@ -66,7 +67,7 @@ def evaluate(
         data: paths as for `--data`, or arrays or a random-access source as for
             `drjax.data.datasets.from_arrays`. Those that name no split are all test photos.
         model: as for `drjax.load`.
-        predictions: instead of a model, a folder of `<stem>_<CLASS>.png` files.
+        predictions: instead of a model, `predict`'s folder or one of `<stem>_<CLASS>.png` files.
         split: "test", "validation", "train" or "all".
         division: fields of `SplitConfig` to set, where the splits are not to be the model's own.
         crf: whether the dense CRF follows the network; None does as the model's recipe says.
@@ -91,27 +92,28 @@ def evaluate(
         Path(out).mkdir(parents=True, exist_ok=True)
     if predictor is None:
         samples = select(dataset.samples, split, dataclasses.replace(config.data.split, **division))
-        files = PredictionFiles(Path(str(predictions)), dataset.classes, [r.name for r in samples])
-        subject = _Subject(samples, lambda sample, image: files(sample.name, image), {})
+        subject = _of_files(
+            PredictionFiles(Path(str(predictions)), dataset.classes), dataset, samples
+        )
     else:
-        dataset = _with_classes_of(predictor, dataset)
         subject = _of_model(predictor, dataset, split, division)
     _explain_split(dataset, subject.samples, split)
 
     scores = score_photos(
-        subject.samples, dataset.classes, subject.predict, min_overlap=min_overlap
+        subject.samples, subject.classes, subject.predict, min_overlap=min_overlap
     )
     metrics = {"dataset": dataset.name, "split": split, **subject.about, **scores.metrics}
     metrics["scores_version"] = SCORES_VERSION
     pairs = zip(subject.samples, scores.pixels.rows(), strict=True)
     if rows := [row for sample, row in pairs if sample.healthy]:
-        metrics["lesion_free"] = false_lesions(rows, dataset.classes)
+        metrics["lesion_free"] = false_lesions(rows, subject.classes)
     if predictor is None and all(c["precision"] is None for c in metrics["classes"].values()):
         _log.warning(
             "No pixel of any prediction is over half. Masks should be 0 and 1, or 0 and 255."
         )
     if out is not None and hosts.is_main():
-        _write_results(Path(out), metrics, scores, subject.samples)
+        with guarded(Path(out)):
+            _write_results(Path(out), metrics, scores, subject.samples)
     hosts.wait()
     return metrics
 
@@ -130,12 +132,15 @@ def _write_results(
     write_json(out / EVALUATE.record, metrics)
 
 
-def _with_classes_of(predictor: Predictor | Ensemble, dataset: Dataset) -> Dataset:
-    classes = predictor.card.classes
+def _with_classes(
+    classes: Sequence[str], dataset: Dataset, samples: Sequence[Sample]
+) -> Sequence[Sample]:
+    """Gives photos a model's classes. They were split first, so that every model gets the same."""
+    chosen = dataclasses.replace(dataset, samples=samples).with_classes(classes).samples
     found = positions(dataset.classes, classes)
     lacking = [name for name, at in zip(dataset.classes, found, strict=True) if at is None]
     if all(sample.healthy for sample in dataset.samples):
-        return dataset.with_classes(classes)
+        return chosen
     if len(lacking) == len(dataset.classes):
         raise DrjaxError(
             f"The model marks {', '.join(classes)}, and the data set has {', '.join(lacking)}. "
@@ -143,7 +148,13 @@ def _with_classes_of(predictor: Predictor | Ensemble, dataset: Dataset) -> Datas
         )
     if lacking:
         _log.warning("The model doesn't mark %s, so that is not scored.", ", ".join(lacking))
-    return dataset.with_classes(classes)
+    return chosen
+
+
+def _of_files(files: PredictionFiles, dataset: Dataset, samples: Sequence[Sample]) -> _Subject:
+    chosen = _with_classes(files.classes, dataset, samples)
+    files.match(chosen, dataset.samples)
+    return _Subject(chosen, files.classes, files, {})
 
 
 def _of_model(
@@ -154,13 +165,14 @@ def _of_model(
     by_fold = split == "validation" and not division and len(folds) == len(members) > 1
     # Each fold's model then scores the photos that it held out.
     shares = [
-        (judge, select(dataset.samples, split, _split_config_of(judge, dataset, division)))
+        (judge, _photos_for(judge.card.training, dataset, split, division))
         for judge in (members if by_fold else [predictor])
     ]
-    judges = {id(sample): judge for judge, photos in shares for sample in photos}
-    samples = [sample for _, photos in shares for sample in photos]
-    if len(judges) < len(samples):
+    chosen = [sample for _, photos in shares for sample in photos]
+    if len(set(map(id, chosen))) < len(chosen):
         raise DrjaxError("These models' folds overlap. Score the folds of one run together.")
+    samples = _with_classes(predictor.card.classes, dataset, chosen)
+    judges = dict(zip(map(id, samples), (j for j, photos in shares for _ in photos), strict=True))
     about = {
         "network": predictor.card.model.network,
         "step": predictor.card.training.chosen_step,
@@ -170,15 +182,28 @@ def _of_model(
         "trained_on": _met(shares, trained_on, "trained"),
         "validated_on": _met(shares, validated_on, "validated"),
     }
-    return _Subject(samples, lambda sample, image: judges[id(sample)](image), about)
+    classes = predictor.card.classes
+    return _Subject(samples, classes, lambda sample, image: judges[id(sample)](image), about)
 
 
-def _split_config_of(
-    predictor: Predictor | Ensemble, dataset: Dataset, changes: Mapping[str, Any]
-) -> SplitConfig:
-    training = predictor.card.training
-    is_its_data = set(dataset.name.split("+")) <= {*training.dataset.split("+"), healthy.NAME}
-    return dataclasses.replace(training.split if is_its_data else SplitConfig(), **changes)
+def _photos_for(
+    training: Provenance, dataset: Dataset, split: str, changes: Mapping[str, Any]
+) -> list[Sample]:
+    """Splits a model's own data set as its training did, and any other by the defaults."""
+    met = {*training.training_photos, *training.validation_photos}
+    has_its_name = set(dataset.name.split("+")) <= {*training.dataset.split("+"), healthy.NAME}
+    is_its_data = has_its_name and any(sample.digest in met for sample in dataset.samples)
+    config = dataclasses.replace(training.split if is_its_data else SplitConfig(), **changes)
+    photos = select(dataset.samples, split, config)
+    recorded = training.split_of(dataset.samples) if is_its_data and not changes else None
+    # Photos were added since, or more patients are recognised now.
+    if recorded and recorded[split] and not set(map(id, photos)) <= set(map(id, recorded[split])):
+        _log.info("The split is the one that the model's run had, since today's would differ.")
+        trained = {sample.patient for sample in recorded["train"]} - {""}
+        if split != "train" and (count := sum(s.patient in trained for s in recorded[split])):
+            _log.warning("%d of these photos are of patients that it was trained on.", count)
+        return recorded[split]
+    return photos
 
 
 def _met(
@@ -205,7 +230,8 @@ def _explain_split(dataset: Dataset, samples: Sequence[Sample], split: str) -> N
         )
     if split != "all" and any(sample.split == UNSPLIT for sample in samples):
         _log.info(
-            "The data set declares no splits, so %d of its %d photos were drawn as %s photos. "
-            "--split=all scores every one.",
+            "The data set declares no splits, so %d of its %d photos were drawn as %s photos, "
+            "by %s. --split=all scores every one.",
             *(len(samples), len(dataset.samples), split),
+            "photo" if splits_by_photo(dataset) else "patient",
         )

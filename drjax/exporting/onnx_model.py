@@ -28,8 +28,8 @@ def write_onnx(bundle: Bundle, task: Task, path: Path, size: Size | None) -> Pat
     """Writes nothing unless onnxruntime agrees with JAX."""
     task.require_logits("ONNX")
     beside = path.with_name(f"{path.name}.json")
-    if path.exists():
-        raise DrjaxError(f"{path} exists. Use another --out, or delete it.")
+    if taken := [file for file in (path, beside) if file.exists()]:
+        raise DrjaxError(f"{taken[0]} exists. Use another --out, or delete it.")
     try:
         import jax2onnx
         import onnxruntime

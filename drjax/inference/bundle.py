@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,8 +15,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from pydantic import Field, TypeAdapter
 from pydantic.dataclasses import dataclass
 
-from drjax._io.files import write_bytes, write_json
-from drjax.classes import NAME_PATTERN
+from drjax._io.files import remove, replacing, write_json
+from drjax.classes import NAME_PATTERN, kind
 from drjax.config import (
     CHECKED,
     LIGHT_SIGMA,
@@ -26,7 +27,9 @@ from drjax.config import (
     Share,
     SplitConfig,
 )
+from drjax.data.dataset import Sample
 from drjax.data.framing import Framing, TypicalPhoto
+from drjax.data.splits import recorded_split
 from drjax.errors import DrjaxError
 from drjax.models.pretrained import Variables
 from drjax.recipes import as_json, explain
@@ -44,7 +47,7 @@ PerceptualHashes = list[Annotated[str, Field(pattern="^([0-9a-f]{64})?$")]]
 @dataclass(config=CHECKED)
 class Preprocessing:
     framing: FramingName
-    scale: float
+    scale: Annotated[float, Field(gt=0, le=16)]
     normalisation: Literal["imagenet"] = "imagenet"
     typical: TypicalPhoto | None = None
     light_sigma: LightSigma = LIGHT_SIGMA
@@ -68,6 +71,11 @@ class Provenance:
     validation_likenesses: PerceptualHashes = dataclasses.field(default_factory=list)
     fitted_thresholds: dict[str, Share] | None = None
 
+    def split_of(self, samples: Sequence[Sample]) -> dict[str, list[Sample]] | None:
+        """Returns the split that these weights had, if all its photos are among `samples`."""
+        photos = self.training_photos, self.validation_photos
+        return recorded_split(samples, *photos, self.fingerprint)
+
 
 @dataclass(config=CHECKED)
 class Card:
@@ -84,6 +92,8 @@ class Card:
     weights_sha256: str | None = None
 
     def __post_init__(self) -> None:
+        if not self.classes or len(set(map(kind, self.classes))) < len(self.classes):
+            raise ValueError("its classes are missing or repeated")
         lacking = set(self.classes) - self.thresholds.keys()
         if lacking and HEADS[self.model.head].has_thresholds:
             raise ValueError(f"it has no threshold for {min(lacking)}")
@@ -106,10 +116,10 @@ class Bundle:
         content = safetensors.numpy.save(
             {name: np.array(value, order="C", copy=None) for name, value in weights.items()}
         )
-        write_bytes(staged := folder / f".next.{WEIGHTS}", content)
-        # Without its card a folder is no bundle, so new weights never meet an old card.
-        (folder / CARD).unlink(missing_ok=True)
-        staged.replace(folder / WEIGHTS)
+        with replacing(folder / WEIGHTS) as staged:
+            staged.write_bytes(content)
+            # Without its card a folder is no bundle, so new weights never meet an old card.
+            remove(folder / CARD)
         dataclasses.replace(self.card, weights_sha256=_digest(content)).save(folder / CARD)
 
     @classmethod

@@ -1,11 +1,14 @@
 """What `drjax.load` returns: a model that takes photos as users have them."""
 
 import dataclasses
+import functools
+import logging
 import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import cv2
 import flax.linen as nn
 import jax
 import numpy as np
@@ -16,28 +19,42 @@ from drjax._io.threads import in_threads
 from drjax.classes import is_disc
 from drjax.data.augment import normalise
 from drjax.data.images import Rgb, as_photo, read_photo
-from drjax.data.retina import find_retina
+from drjax.data.retina import Retina, find_retina
 from drjax.data.views import View
 from drjax.errors import DrjaxError
 from drjax.inference.ensemble import Ensemble
 from drjax.inference.postprocessing import Lesion, Prediction, restore_logits
 from drjax.inference.predictor import Predictor
+from drjax.measures.gradability import UngradableError, fault_of_picture, fault_without_disc
 from drjax.models.pretrained import Variables
 from drjax.tasks.base import Task
+
+_log = logging.getLogger(__name__)
 
 Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 
 # A whole disc's diameter as a share of the retina's, with room for fields of 25 to 60 degrees.
 _PLAUSIBLE_DISC = (0.08, 0.3)
+# Of the retina's diameter. A network stops marking a little short of the edge.
+_NEAR_THE_EDGE = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """What a model found in one photo. Arrays have the photo's own height and width."""
+    """What a model found in one photo. Arrays have the photo's own height and width.
+
+    Attributes:
+        ungradable: why the picture's counts can't be trusted, or None if they can.
+    """
 
     classes: tuple[str, ...]
     prediction: Prediction
-    retina_diameter: float
+    retina: Retina
+    ungradable: str | None = None
+
+    @property
+    def retina_diameter(self) -> float:
+        return self.retina.diameter
 
     @property
     def masks(self) -> dict[str, Bool[np.ndarray, "height width"]]:
@@ -53,13 +70,28 @@ class Result:
         return [lesion for lesion in self.prediction.lesions if not is_disc(lesion.name)]
 
     @property
+    def disc(self) -> Lesion | None:
+        """The optic disc, or None if none of a plausible size was found."""
+        discs = [lesion for lesion in self.prediction.lesions if is_disc(lesion.name)]
+        disc = max(discs, key=lambda each: each.area, default=None)
+        share = 2 * math.sqrt(self._area(disc) / math.pi) / self.retina.diameter if disc else 0
+        return disc if _PLAUSIBLE_DISC[0] <= share <= _PLAUSIBLE_DISC[1] else None
+
+    @functools.cached_property
     def disc_area(self) -> float | None:
-        """The optic disc's area in pixels, or None if no disc of a plausible size was found."""
-        discs = [lesion.area for lesion in self.prediction.lesions if is_disc(lesion.name)]
+        """The optic disc's area in pixels, or None unless all of it is in view."""
+        if (disc := self.disc) is None:
+            return None
+        left, top, right, bottom = disc.box
+        marked = self.masks[disc.name][top:bottom, left:right].astype(np.uint8)
+        edge = cv2.convexHull(cv2.findNonZero(marked)).reshape(-1, 2) + np.array([left, top])
+        outline = self.retina.outline.astype(np.float32)
+        room = min(cv2.pointPolygonTest(outline, point, True) for point in edge.tolist())
+        return self._area(disc) if room > _NEAR_THE_EDGE * self.retina.diameter else None
+
+    def _area(self, disc: Lesion) -> float:
         # A detector's box bounds the disc.
-        area = max(discs, default=0) * (1 if self.prediction.boxes is None else math.pi / 4)
-        share = 2 * math.sqrt(area / math.pi) / self.retina_diameter
-        return area if _PLAUSIBLE_DISC[0] <= share <= _PLAUSIBLE_DISC[1] else None
+        return disc.area * (1 if self.prediction.boxes is None else math.pi / 4)
 
 
 class Preprocessed:
@@ -129,15 +161,31 @@ class Model:
         return jax.tree.map(jax.numpy.array, self._only().variables)
 
     def __call__(self, photo: Photo) -> Result:
-        """Finds the lesions in a photo.
+        """Finds the lesions in a photo, and warns if the result is `ungradable`.
 
         Raises:
             NoRetinaError: if the picture is blank, grey-scale or not of a retina.
             DrjaxError: if it can't be read.
         """
-        pixels = _pixels(photo)
+        result = self.analyse(_pixels(photo), only_gradable=False)
+        if result.ungradable:
+            name = photo if isinstance(photo, str | os.PathLike) else "A photo"
+            _log.warning("%s can't be graded: %s.", name, result.ungradable)
+        return result
+
+    def analyse(self, pixels: Rgb, *, only_gradable: bool) -> Result:
+        """Finds the lesions in a decoded photo. `only_gradable` may raise `UngradableError`."""
         retina = find_retina(pixels)
-        return Result(self.classes, self.predictor(pixels, retina), retina.diameter)
+        diameters = [member.framing.usual_diameter for member in self.predictor.members]
+        fault = fault_of_picture(pixels, retina, min(filter(None, diameters), default=None))
+        if fault and only_gradable:
+            raise UngradableError(fault)
+        result = Result(self.classes, self.predictor(pixels, retina), retina)
+        if not (fault or result.disc):
+            fault = fault_without_disc(pixels, retina, was_sought=any(map(is_disc, self.classes)))
+        if fault and only_gradable:
+            raise UngradableError(fault)
+        return dataclasses.replace(result, ungradable=fault)
 
     def map(self, photos: Iterable[Photo]) -> Iterator[Result]:
         """Yields each photo's result in order, while working on the next ones on all cores."""

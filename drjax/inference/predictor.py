@@ -13,11 +13,12 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from drjax import shipped
 from drjax.config import Config, CrfConfig, ModelConfig
 from drjax.data.images import Rgb, Size
 from drjax.data.retina import Retina
 from drjax.errors import DrjaxError, check_options
-from drjax.inference.bundle import Bundle
+from drjax.inference.bundle import CARD, Bundle
 from drjax.inference.postprocessing import Prediction, from_boxes, from_logits
 from drjax.inference.resolving import resolve_one
 from drjax.inference.sliding_window import over_flips, sliding_window, tile_size
@@ -92,10 +93,14 @@ class Predictor:
                     "That --config has a network of your own. Give its run to --model."
                 )
             network = config.model.network
-        bundle = Bundle.open(resolve_one(path))
+        bundle = Bundle.open(folder := resolve_one(path))
         bundle.card.crf.options.update(config.crf.options if config else {})
         model = runnable(bundle.card.model, network, str(path))
-        return cls(bundle, scoring_task(model, bundle.card.classes), crf, tta=tta)
+        task = scoring_task(model, bundle.card.classes)
+        # Tracing a network takes half a second, which the default model need not pay.
+        if folder != shipped.BUNDLE:
+            check_weights(bundle, task, folder)
+        return cls(bundle, task, crf, tta=tta)
 
     def __call__(self, photo: Rgb, retina: Retina | None = None) -> Prediction:
         view = self.framing.view(np.asarray(photo, np.uint8), retina)
@@ -151,6 +156,20 @@ def runnable(model: ModelConfig, network: str | type | None, source: str) -> Mod
             "Add --config=FILE with the experiment file that defines it."
         )
     return model
+
+
+def check_weights(bundle: Bundle, task: Task, folder: Path) -> None:
+    """Refuses a bundle whose card describes another network than its weights are of."""
+    try:
+        wanted = jax.eval_shape(task.initialise, jax.random.key(0))
+        fits = jax.tree.map(np.shape, wanted) == jax.tree.map(np.shape, bundle.variables)
+    except (ValueError, TypeError, ArithmeticError):
+        fits = False
+    if not fits:
+        raise DrjaxError(
+            f"{folder} is damaged: its weights are not those of the "
+            f"{type(task.network).__name__} that its {CARD} describes. Copy it again."
+        )
 
 
 def crf_settings(config: CrfConfig) -> CrfSettings:

@@ -7,7 +7,7 @@ from pathlib import Path
 import huggingface_hub
 
 from drjax import shipped
-from drjax.errors import DrjaxError
+from drjax.errors import DrjaxError, first_line
 from drjax.inference.bundle import CARD, FOLDER_IN_RUN, WEIGHTS, read_card
 
 Models = str | Path | Sequence[str | Path] | None
@@ -52,9 +52,9 @@ def _download(name: str, revision: str | None) -> Path:
         snapshot = Path(huggingface_hub.hf_hub_download(name, CARD, revision=revision)).parent
         # The snapshot's name is its commit, so the weights are those of this card.
         huggingface_hub.hf_hub_download(name, WEIGHTS, revision=snapshot.name)
-    except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
+    except Exception as error:  # The hub passes on the errors of whichever HTTP client it has.
         raise DrjaxError(
             f"{name} is no folder here, and Hugging Face gives no bundle of that name: "
-            f"{str(error).strip().splitlines()[0]}\nCheck the name and the connection."
+            f"{first_line(error)}\nCheck the name and the connection."
         ) from error
     return snapshot

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from drjax.errors import DrjaxError
+from drjax.errors import DrjaxError, first_line
 from drjax.models import FCN, NETWORKS, FasterRCNN, SegNet, Simple, UNet
 from drjax.models.backbones import ENCODERS
 from drjax.models.backbones.base import VariablePath
@@ -39,9 +39,9 @@ def weights_file(source: str) -> Path:
         return Path(source)
     try:
         return Path(huggingface_hub.hf_hub_download(source, "model.safetensors"))
-    except (OSError, ValueError) as error:
+    except Exception as error:  # The hub passes on the errors of whichever HTTP client it has.
         raise DrjaxError(
-            f"Can't get the pretrained weights {source!r}: {str(error).strip().splitlines()[0]}\n"
+            f"Can't get the pretrained weights {source!r}: {first_line(error)}\n"
             "Check the name and the connection, or download its model.safetensors and pass "
             "--config.model.pretrained=PATH."
         ) from error

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drjax.data.images import SUFFIXES
-from drjax.data.listing import files_below, is_image, is_system_file
+from drjax.data.listing import files_below, is_image, is_system_file, may_be_photo
 from drjax.errors import DrjaxError
 
 _log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def find_photos(arguments: Sequence[str | Path]) -> list[Input]:
     tops = [Path(os.path.normpath(Path(each).expanduser().absolute())) for each in arguments]
     names: dict[Path, Path] = {}
     for top in tops:
-        if not top.exists():
+        if not os.path.lexists(top):
             raise DrjaxError(f"{top} doesn't exist. Quote a path that has spaces.")
         base = top if top.is_dir() and len(tops) == 1 else top.parent
         for path in _photos_in(top) if top.is_dir() else [top]:
@@ -41,16 +41,16 @@ def find_photos(arguments: Sequence[str | Path]) -> list[Input]:
 
 
 def _photos_in(top: Path) -> list[Path]:
-    files = [top / path for path in files_below(top)]
-    others = [file for file in files if not is_image(file.name)]
-    if others:
+    is_photo = {top / path: may_be_photo(file) for path, file in files_below(top).items()}
+    if others := [file for file in is_photo if not is_photo[file]]:
         _log.info("Passed over %d other file(s), such as %s.", len(others), others[0].name)
-    return [file for file in files if is_image(file.name)]
+    return [file for file in is_photo if is_photo[file]]
 
 
 def _distinct_stems(names: Sequence[Path]) -> Iterator[str]:
     """Yields stems that differ in any letter case, so `1.jpg` beside `1.png` gives `1_jpg`."""
-    plain = [name.with_suffix("").as_posix() for name in names]
+    # A DICOM file may be named by a number with dots, which has no suffix to drop.
+    plain = [(name.with_suffix("") if is_image(name.name) else name).as_posix() for name in names]
     uses = Counter(stem.casefold() for stem in plain)
     taken = {stem for stem, count in uses.items() if count == 1}
     for name, stem in zip(names, plain, strict=True):

@@ -4,17 +4,19 @@ import contextlib
 import dataclasses
 import functools
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import cv2
 import numpy as np
 
-from drjax._io.files import lock_or_refuse, write_bytes, write_json
+from drjax._io.files import lock_or_refuse, read_file, remove, write_bytes
 from drjax._io.output_folders import PREDICT
 from drjax.classes import CLASSES
 from drjax.data.images import Rgb
+from drjax.data.listing import Files
 from drjax.errors import DrjaxError
 from drjax.inference.model import Result
 from drjax.prediction.rows import Row
@@ -22,26 +24,35 @@ from drjax.reports import browser
 from drjax.reports.overlays import find_outlines, overlay
 
 LESIONS, SUMMARY, REPORT = "lesions.csv", "summary.csv", "report.html"
-_MASKS, _OVERLAYS, _PROBABILITIES = "masks", "overlays", "probabilities"
-_FOLDERS = (_MASKS, _OVERLAYS, _PROBABILITIES, browser.FOLDER)
+MASKS, _OVERLAYS, PROBABILITIES = "masks", "overlays", "probabilities"
 
 
 @contextlib.contextmanager
-def claim(out: Path, photos: Iterable[Path], settings: dict[str, Any]) -> Iterator[None]:
-    """Holds the folder, unless results would replace anything but earlier results."""
+def claim(out: Path, photos: Iterable[Path]) -> Iterator[None]:
+    """Holds the folder, unless it is another call's or holds the photos among its results."""
     PREDICT.check(out)
-    folders = {(out / name).resolve() for name in _FOLDERS}
+    folders = {Path(os.path.realpath(out / name)) for name in PREDICT.folders}
     for photo in photos:
-        if not folders.isdisjoint(photo.resolve().parents):
+        if not folders.isdisjoint(Path(os.path.realpath(photo)).parents):
             raise DrjaxError(f"{photo} lies among the results in {out}. Use another --out.")
     out.mkdir(parents=True, exist_ok=True)
     refusal = f"Another process is predicting into {out}. Use another --out."
     with lock_or_refuse(out / ".predict.lock", refusal):
-        # Until the new tables are there, the old ones would describe files that are being replaced.
-        for name in (SUMMARY, LESIONS, REPORT):
-            (out / name).unlink(missing_ok=True)
-        write_json(out / PREDICT.record, settings)
         yield
+
+
+def current_files(out: Path, kind: str) -> Files:
+    """Returns the masks or the probabilities of the model and settings that predicted last."""
+    record = json.loads(read_file(out / PREDICT.record))
+    files = {}
+    for receipt in sorted((out / browser.FOLDER).rglob("[!.]*.json")):
+        stem = receipt.relative_to(out / browser.FOLDER).as_posix().removesuffix(".json")
+        photo = PhotoOutputs(out, stem, ())
+        if "row" in photo.receipt() and photo.receipt().get("settings") == record.get("key"):
+            for name in photo.receipt()["classes"]:
+                if (file := photo.class_file(kind, name)).exists():
+                    files[PurePosixPath(file.relative_to(out / kind).as_posix())] = file
+    return files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,39 +63,48 @@ class PhotoOutputs:
     stem: str
     classes: Sequence[str]
 
-    def reusable(self, key: str) -> Row | None:
-        """Returns the row of summary.csv, if all files are there and were made under this key."""
-        receipt = self._receipt()
-        is_whole = receipt.get("key") == key and receipt["sizes"] == self._sizes()
-        return receipt["row"] if is_whole else None
+    def receipt(self) -> dict[str, Any]:
+        try:
+            return json.loads(self._receipt_file.read_bytes())
+        except (OSError, ValueError):
+            return {}
 
-    def lesions(self) -> list[Row]:
-        return json.loads(self._receipt_file.read_bytes())["lesions"]
+    def reusable(self, settings: str, photo: str) -> Row | None:
+        """Returns the row of summary.csv, if all files are there and were made under these keys."""
+        receipt = self.receipt()
+        is_same = (receipt.get("settings"), receipt.get("photo")) == (settings, photo)
+        return receipt["row"] if is_same and receipt["present"] == self._present() else None
+
+    def existing(self) -> list[Path]:
+        """Returns the files that new results would replace or remove."""
+        return [file for file in self._files(self._classes_so_far()) if os.path.isfile(file)]  # noqa: PTH113
 
     def remove(self) -> None:
         """Deletes the files, so that none from another model or photo passes for the result."""
-        classes = sorted({*self.classes, *self._receipt().get("classes", CLASSES)})
-        self._write_receipt(classes=classes)
-        for file in self._files(classes):
-            file.unlink(missing_ok=True)
+        if existing := self.existing():
+            self._write_receipt(classes=self._classes_so_far())
+        for file in existing:
+            remove(file)
 
     def write(self, photo: Rgb, result: Result, *, probabilities: bool) -> None:
+        self._write_receipt(classes=self.classes)
         for name, mask in result.masks.items():
             content = _png(mask.view(np.uint8) * 255) if mask.any() else _empty_png(mask.shape)
-            write_bytes(self._class_file(_MASKS, name), content)
+            write_bytes(self.class_file(MASKS, name), content)
         for name, plane in result.probabilities.items() if probabilities else ():
             levels = np.rint(plane * 65535).astype(np.uint16)
-            write_bytes(self._class_file(_PROBABILITIES, name), _png(levels))
+            write_bytes(self.class_file(PROBABILITIES, name), _png(levels))
         # OpenCV encodes from blue, green and red, and this is also the copy that is drawn on.
         canvas = cv2.cvtColor(photo, cv2.COLOR_RGB2BGR)
         outlines = find_outlines(result.prediction, result.classes)
         browser.write_photo_files(self.out, self.stem, canvas, outlines, result)
         write_bytes(self._overlay_file, overlay(canvas, outlines, result))
 
-    def finish(self, key: str, row: Row, lesions: list[Row]) -> None:
-        self._write_receipt(
-            classes=self.classes, key=key, sizes=self._sizes(), row=row, lesions=lesions
-        )
+    def finish(self, **made_from: Any) -> None:
+        self._write_receipt(classes=self.classes, present=self._present(), **made_from)
+
+    def class_file(self, kind: str, name: str) -> Path:
+        return self.out / kind / f"{self.stem}_{name}.png"
 
     @property
     def _receipt_file(self) -> Path:
@@ -94,21 +114,16 @@ class PhotoOutputs:
     def _overlay_file(self) -> Path:
         return self.out / _OVERLAYS / f"{self.stem}.jpg"
 
-    def _class_file(self, kind: str, name: str) -> Path:
-        return self.out / kind / f"{self.stem}_{name}.png"
+    def _classes_so_far(self) -> list[str]:
+        return sorted({*self.classes, *self.receipt().get("classes", CLASSES)})
 
     def _files(self, classes: Sequence[str]) -> list[Path]:
-        planes = [self._class_file(kind, c) for kind in (_MASKS, _PROBABILITIES) for c in classes]
+        planes = [self.class_file(kind, c) for kind in (MASKS, PROBABILITIES) for c in classes]
         return [self._overlay_file, *browser.photo_files(self.out, self.stem), *planes]
 
-    def _sizes(self) -> list[int | None]:
-        return [f.stat().st_size if f.exists() else None for f in self._files(self.classes)]
-
-    def _receipt(self) -> dict[str, Any]:
-        try:
-            return json.loads(self._receipt_file.read_bytes())
-        except (OSError, ValueError):
-            return {}
+    def _present(self) -> list[bool]:
+        # A power cut may leave a file empty.
+        return [file.exists() and file.stat().st_size > 0 for file in self._files(self.classes)]
 
     def _write_receipt(self, **content: Any) -> None:
         write_bytes(self._receipt_file, json.dumps(content).encode())

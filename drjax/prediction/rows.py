@@ -9,7 +9,8 @@ from drjax.inference.model import Result
 
 Row = dict[str, Any]
 
-OK, NO_RETINA, UNREADABLE, FAILED = "ok", "no_retina", "unreadable", "failed"
+OK, UNGRADABLE, NO_RETINA = "ok", "ungradable", "no_retina"
+UNREADABLE, FAILED = "unreadable", "failed"
 LESION_COLUMNS = (
     *("file", "class", "x", "y", "left", "top", "right", "bottom"),
     *("area_px", "area_discs", "confidence"),
@@ -24,6 +25,8 @@ def summary_columns(classes: Sequence[str]) -> list[str]:
 def summary_row(file: str, result: Result) -> Row:
     height, width = result.prediction.masks.shape[1:]
     row: Row = {"file": file, "status": OK, "width": width, "height": height}
+    if result.ungradable:
+        row["message"] = f"Counted, though {result.ungradable}."
     for name, mask in result.masks.items():
         area = int(np.count_nonzero(mask))
         row[f"{name}_count"] = sum(lesion.name == name for lesion in result.prediction.lesions)

@@ -7,6 +7,8 @@ import rich.table
 
 from drjax.reports.tables import Table, in_terminal
 
+_FILES_SHOWN = 10
+
 
 def survey_tables(survey: Mapping[str, Any]) -> Iterator[rich.table.Table | str]:
     splits = survey["splits"]
@@ -25,6 +27,14 @@ def survey_tables(survey: Mapping[str, Any]) -> Iterator[rich.table.Table | str]
             f"{len(unmarked)} photo(s) have no lesion marked and count as healthy, such as "
             f"{unmarked[0]}."
         )
+    if survey["by_photo"]:
+        notes.append(
+            "No patients are known, so it splits by photo. If a patient has several photos, name "
+            "them in a manifest, or set `patient` in dataset.toml."
+        )
+    if unused := survey["unused_files"]:
+        more = f", and {len(unused) - _FILES_SHOWN} more" if unused[_FILES_SHOWN:] else ""
+        notes.append(f"Not used: {', '.join(unused[:_FILES_SHOWN])}{more}. See prepare.json.")
     if any(row["lost"] > 0.05 * row["lesions"] for row in classes.values()):
         notes.append("To lose fewer lesions, raise --config.data.scale, here and in training.")
     yield "\n".join(notes)

@@ -11,7 +11,7 @@ import jax
 
 import drjax
 from drjax._io.files import fingerprint, write_json
-from drjax._io.output_folders import STUDY
+from drjax._io.output_folders import STUDY, guarded
 from drjax.config import Config
 from drjax.data.dataset import Dataset, Sample
 from drjax.data.sources import Sources, open_dataset
@@ -61,7 +61,10 @@ def study(
     shared, folder = recipes[names[0]].data, Path(out)
     if shared.split.folds:
         raise DrjaxError("The study trains each recipe once. Leave data.split.folds unset.")
-    STUDY.check(folder)
+    if folder.is_dir():
+        # Another process may be writing the tables.
+        with filelock.FileLock(folder / _LOCK):
+            STUDY.check(folder)
     if budget == "full" and jax.default_backend() == "cpu":
         _log.warning(
             "This budget is sized for a GPU, and this is a CPU. --budget=reduced suits it."
@@ -79,7 +82,7 @@ def study(
         except DrjaxError as error:
             _log.warning("%s failed: %s", name, error)
             failed.append(name)
-        with filelock.FileLock(folder / _LOCK):
+        with filelock.FileLock(folder / _LOCK), guarded(folder):
             tables = write_report(folder)
         # Compiled programs hold on to their run's weights.
         jax.clear_caches()
@@ -96,7 +99,7 @@ def _claim(folder: Path, budget: str, split: str, photos: Sequence[Sample]) -> N
     """Refuses a folder of another study, so that no table mixes budgets, photos or masks."""
     settings = {"budget": budget, "split": split, "photos": [photo.name for photo in photos]}
     masks = fingerprint(photo.checksum for photo in photos)
-    with filelock.FileLock(folder / _LOCK):
+    with filelock.FileLock(folder / _LOCK), guarded(folder):
         before = record.read_json(folder / STUDY.record) or settings
         if other := [name for name in settings if before.get(name) != settings[name]]:
             raise DrjaxError(
@@ -152,7 +155,8 @@ class _Study:
             costs["overrides"] = dict(self.overrides)
         if name in PICTURED:
             figures = self.folder / record.FIGURES
-            costs["photo_seconds"] = picture_and_time(
-                name, model, self.dataset.classes, self.photos, figures
-            )
+            with guarded(self.folder):
+                costs["photo_seconds"] = picture_and_time(
+                    name, model, self.dataset.classes, self.photos, figures
+                )
         record.mark_scored(scores, key, costs)

@@ -33,10 +33,12 @@ class Objective(NamedTuple):
         measure: runs the network on some examples. It returns all that the loss needs of each, and
             the variables that changed.
         terms: turns what was measured of the whole batch into the terms of the loss.
+        is_frozen: says of a parameter's path whether no update may change it.
     """
 
     measure: Callable[[Variables, Batch, PRNGKeyArray], tuple[Sums, Variables]]
     terms: Callable[[Sums], LossTerms]
+    is_frozen: Callable[[Sequence[str]], bool] = lambda path: False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

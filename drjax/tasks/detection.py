@@ -112,7 +112,7 @@ class Detection(Task):
             rngs = {"sampling": key}
             return network.apply(variables, images, *truth, method="loss_sums", rngs=rngs), {}
 
-        return Objective(measure, per_positive)
+        return Objective(measure, per_positive, network.is_frozen)
 
     def boxes(self, variables: Variables, image: Rgb) -> Boxes:
         """Returns all that the detector finds in a frame."""

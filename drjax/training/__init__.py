@@ -17,7 +17,7 @@ from drjax.classes import CLASSES, kind
 from drjax.config import Config, ModelConfig, name_of
 from drjax.data import Batch
 from drjax.data.pipeline import HardNegatives, batches
-from drjax.data.sources import Sources, open_dataset
+from drjax.data.sources import Sources, open_dataset, splits_by_photo
 from drjax.errors import DrjaxError, check_options
 from drjax.evaluation.scoring import trained_on
 from drjax.inference.bundle import CARD, FOLDER_IN_RUN, Bundle, Card, read_card
@@ -77,7 +77,8 @@ def _train_one(config: Config, folder: Path, data: Sources) -> Path:
     model = with_encoder(config.model, run_folder.stored_card(folder))
     build_task(model, CLASSES).check(config)
     dataset = open_dataset(config.data.source if data is None else data, config.data.lesion_free)
-    photos = RunPhotos(config, dataset, start)
+    kept = run_folder.stored_card(folder) if run_folder.keeps_own_split(folder) else None
+    photos = RunPhotos(config, dataset, start, kept)
     _check_photos(config, photos, start)
     with run_folder.claim(folder, config, photos.fingerprint):
         try:
@@ -106,6 +107,8 @@ def _check_photos(config: Config, photos: RunPhotos, start: Card | None) -> None
             "The start was trained on %d of the validation photos, so their scores flatter it.",
             len(met),
         )
+    if splits_by_photo(photos.dataset):
+        _log.info("No patients are known, so the data set is split by photo.")
     if config.data.lesion_free.enabled and not any(each.healthy for each in photos.training):
         _log.warning(
             "This recipe also learns from healthy eyes, and was given none, so the model will mark "
@@ -143,6 +146,7 @@ class _Run:
                 f"{self.folder} has a finished model but no checkpoint to continue it from. "
                 "Use another --workdir."
             )
+        run_folder.protect_results(self.folder)
         task = scoring_task(self.card.model, self.card.classes)
         shapes = jax.eval_shape(lambda: self._state(task.initialise(jax.random.key(0))))
         if checkpoints.latest_step < self.photos.steps:
@@ -202,9 +206,7 @@ class _Run:
         loss = task.recipe_loss(config.loss, photos.class_weights())
         optimizer = build_optimizer(config.optimizer, photos.steps)
         step = fit_to_memory(config, task, optimizer, loss, shapes, task.evened(example))
-        run_folder.record_run(
-            self.folder, config, photos.fingerprint, card, self.start, step.micro_batch
-        )
+        run_folder.record_start(self.folder, config, card, self.start, step.micro_batch)
         examples_left = (photos.steps - first) * config.train.batch_size
         if config.data.crop and examples_left > len(photos.training):
             sampler.preload()

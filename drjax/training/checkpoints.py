@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from drjax.errors import DrjaxError
+from drjax.errors import DrjaxError, first_line
 from drjax.models.pretrained import Variables
 from drjax.training.step import State
 
@@ -100,7 +100,7 @@ def _save(manager: ocp.CheckpointManager, step: int, tree: Any, metrics: Any = N
         manager.save(step, args=ocp.args.StandardSave(tree), metrics=metrics, force=True)
     except (OSError, ValueError) as error:
         raise DrjaxError(
-            f"Can't save step {step} in {manager.directory}: {str(error).splitlines()[0][:300]}\n"
+            f"Can't save step {step} in {manager.directory}: {first_line(error)}\n"
             "The previous checkpoint is whole. Free some space, then run the same command."
         ) from error
 
@@ -120,5 +120,5 @@ def _reading(checkpoint: object) -> Iterator[None]:
     except Exception as error:  # TensorStore's failures arrive as bare exceptions.
         raise DrjaxError(
             f"Can't read the checkpoint {checkpoint}: "
-            f"{str(error).splitlines()[0][:300]}\nRestore it, or train in another --workdir."
+            f"{first_line(error)}\nRestore it, or train in another --workdir."
         ) from error

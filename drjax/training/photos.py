@@ -1,18 +1,18 @@
 """The photos of a run: which train, which validate, and how they are framed and drawn."""
 
+import dataclasses
 import functools
 import math
 
 import numpy as np
 from jaxtyping import Float
 
-from drjax._io.files import fingerprint
 from drjax.config import Config
 from drjax.data.cache import framed
 from drjax.data.dataset import Dataset, fit_framing
 from drjax.data.framing import Framing
 from drjax.data.pipeline import Sampler
-from drjax.data.splits import select
+from drjax.data.splits import select, split_fingerprint
 from drjax.inference.bundle import Card
 from drjax.losses import class_weights
 
@@ -22,13 +22,20 @@ class RunPhotos:
 
     Args:
         start: the card of the model to fine-tune, whose typical photo then sets the scale.
+        kept: the card of a run whose split is to be kept, if its photos are all here.
     """
 
-    def __init__(self, config: Config, dataset: Dataset, start: Card | None = None) -> None:
+    def __init__(
+        self, config: Config, dataset: Dataset, start: Card | None = None, kept: Card | None = None
+    ) -> None:
         self._config, self.dataset = config, dataset
-        self.training = select(dataset.samples, "train", config.data.split)
-        self.validation = select(dataset.samples, "validation", config.data.split)
-        self.fingerprint = fingerprint(each.checksum for each in self.training + self.validation)
+        splits = kept.training.split_of(dataset.samples) if kept else None
+        splits = splits or {
+            name: select(dataset.samples, name, config.data.split)
+            for name in ("train", "validation")
+        }
+        self.training, self.validation = splits["train"], splits["validation"]
+        self.fingerprint = split_fingerprint(splits)
         inherited = start.preprocessing.typical if start else None
         self.framing = fit_framing(Framing.of(config.data), self.training, inherited)
         frames, train = len(self.training) * self.framing.frames_per_photo, config.train
@@ -36,10 +43,11 @@ class RunPhotos:
 
     @functools.cached_property
     def sampler(self) -> Sampler:
-        photos = {(each.source, each.split, each.name, each.checksum) for each in self.training}
-        frames = framed(self.dataset, self.framing)
-        own = [f for f in frames if (f.source, f.split, f.name, f.checksum) in photos]
-        return Sampler(own, self._config.data)
+        # In the data set's order, on which a stored run's draws depend.
+        chosen = set(map(id, self.training))
+        photos = [each for each in self.dataset.samples if id(each) in chosen]
+        frames = framed(dataclasses.replace(self.dataset, samples=photos), self.framing)
+        return Sampler(frames, self._config.data)
 
     def class_weights(self) -> Float[np.ndarray, " labels"]:
         """Returns the cross-entropy's weight for the background and for each class."""

@@ -13,18 +13,22 @@ from flax.traverse_util import flatten_dict
 import drjax
 from drjax import hosts
 from drjax._io.files import lock_or_refuse, write_json
+from drjax._io.output_folders import guarded, ledger_of
 from drjax.config import Config
 from drjax.errors import DrjaxError
-from drjax.inference.bundle import FOLDER_IN_RUN, Card, read_card
+from drjax.inference.bundle import CARD, FOLDER_IN_RUN, WEIGHTS, Card, read_card
 from drjax.inference.resolving import fold_folder
 from drjax.recipes import as_json
 from drjax.training import hard_negatives
+from drjax.training.code_settings import code_settings
 from drjax.training.logs import EVENTS, LOG, TIMES
 from drjax.training.validation import PICTURE
 
 FORMAT_VERSION = 2
 RECORD, RUN_CARD, CHECKPOINTS = "run.json", "card.json", "checkpoints"
 _START, _LOCK = "start.json", "run.lock"
+# Absent where the run began under 0.4.0, which knew fewer patients.
+_SPLIT_RULES = "split_by_current_rules"
 _CONTENTS = (
     CHECKPOINTS,
     RUN_CARD,
@@ -72,6 +76,14 @@ def stored_card(folder: Path) -> Card | None:
     return read_card(folder / RUN_CARD) if _has_progress(folder) else None
 
 
+def keeps_own_split(folder: Path) -> bool:
+    """Says whether the run began under other rules of splitting, so that its card must decide."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        if _has_progress(folder):
+            return not json.loads((folder / RECORD).read_bytes()).get(_SPLIT_RULES)
+    return False
+
+
 @contextlib.contextmanager
 def claim(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
     """Holds the folder in the main process, and checks that all see the same data and files."""
@@ -97,30 +109,51 @@ def _hold(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
     with lock_or_refuse(folder / _LOCK, refusal):
         if (folder / RECORD).exists():
             _check_same_run(folder, config, fingerprint)
-        else:
-            record_run(folder, config, fingerprint)
-        yield
+        with guarded(folder) as ledger:
+            # These say what the run is, and a run that is older than its ledger wrote the rest.
+            records = [folder / name for name in (RECORD, RUN_CARD, _START)]
+            for file in (*records, *(_results(folder) if ledger.is_new else ())):
+                if file.is_file():
+                    ledger.note(file, file)
+            if not _has_progress(folder):
+                _begin_record(folder, config, fingerprint)
+            yield
 
 
-def record_run(
-    folder: Path,
-    config: Config,
-    fingerprint: str,
-    card: Card | None = None,
-    start: Card | None = None,
-    micro_batch: int | None = None,
-) -> None:
-    """Writes run.json. With `card`, a checkpoint can become a bundle before the run ends."""
-    if not hosts.is_main():
-        return
-    for name, content in ((RUN_CARD, card), (_START, start)):
-        if content is not None:
-            content.save(folder / name)
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+def protect_results(folder: Path) -> None:
+    """Refuses, before the first step, to train on where an edited bundle would be replaced."""
+    if ledger := ledger_of(folder / RECORD):
+        ledger.protect(_results(folder))
+
+
+def _results(folder: Path) -> list[Path]:
+    paths = folder / PICTURE, folder / FOLDER_IN_RUN / CARD, folder / FOLDER_IN_RUN / WEIGHTS
+    return [path for path in paths if path.is_file()]
+
+
+def _begin_record(folder: Path, config: Config, fingerprint: str) -> None:
     record = {
         "format_version": FORMAT_VERSION,
         "config": as_json(config),
+        "code_settings": code_settings(config),
         "data_fingerprint": fingerprint,
+        _SPLIT_RULES: True,
+    }
+    write_json(folder / RECORD, record)
+
+
+def record_start(
+    folder: Path, config: Config, card: Card, start: Card | None, micro_batch: int
+) -> None:
+    """Completes run.json, and saves the cards, so that any checkpoint can become a bundle."""
+    if not hosts.is_main():
+        return
+    card.save(folder / RUN_CARD)
+    if start:
+        start.save(folder / _START)
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    record = json.loads((folder / RECORD).read_bytes()) | {
+        "config": as_json(config),
         "micro_batch": micro_batch,
         "versions": {"drjax": drjax.__version__, "python": platform.python_version(), **versions},
     }
@@ -152,6 +185,12 @@ def _check_same_run(folder: Path, config: Config, fingerprint: str) -> None:
         for name in sorted((before.keys() | now.keys()) - _MAY_CHANGE)
         if before.get(name) != now.get(name) and not name.startswith("decision.")
     ]
+    if not differences:
+        differences += [
+            f"{name} has other arguments"
+            for name, values in code_settings(config).items()
+            if record.get("code_settings", {}).get(name, values) != values
+        ]
     if not same_data:
         differences.append("the training photos or masks differ")
     # A start that failed before its first checkpoint left nothing to protect.

@@ -95,6 +95,11 @@ def make_train_step(
             )
         )
         updates, optimizer_state = optimizer.update(gradients, state.optimizer, variables["params"])
+        # A frozen parameter has no gradient, but weight decay would still shrink it.
+        updates = jax.tree.map_with_path(
+            lambda path, x: 0 * x if objective.is_frozen([part.key for part in path]) else x,
+            updates,
+        )
         variables = {**variables, "params": optax.apply_updates(variables["params"], updates)}
         ema = state.ema
         if ema is not None:

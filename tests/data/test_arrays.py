@@ -73,7 +73,7 @@ def test_classes_patients_and_unannotated_classes_are_kept():
         ({"image": IMAGES, "masks": MASKS[:5]}, "differ in length"),
         ((IMAGES, MASKS[..., :3]), r"masks are \(120, 170, 3\).*classes="),
         ((IMAGES, LABELS + 1), "whole numbers from 0 to 5"),
-        ((IMAGES / 50 - 2, MASKS), "floats up to 1"),
+        ((IMAGES / 50 - 2, MASKS), "from 0 to 1"),
         ({"train": EXAMPLES, "test": EXAMPLES[:1]}, "the same photo"),
     ],
     ids=range(9),

@@ -45,7 +45,7 @@ def test_every_way_to_point_at_idrid_is_the_same_data_set(idrid, tmp_path, empty
         file.writestr(f"__MACOSX/{idrid.name}/{MASKS}/._x.tif", "junk")
     for source in (archive, tmp_path / "zips", idrid.parent, tmp_path / "kaggle"):
         assert open_dataset(source).samples == samples
-    assert len(list((empty_cache / "drjax").iterdir())) == 1
+    assert len(list(empty_cache.rglob("*.zip"))) == len(samples)
 
 
 def test_a_corrected_mask_is_picked_up(idrid):
@@ -71,7 +71,9 @@ def test_without_a_test_folder_only_training_photos_remain(idrid, missing):
         ("IDRiD_01_MA.tif", np.ones((120, 170), bool), "IDRiD_01_MA.tif marks the whole"),
     ],
 )
-def test_a_wrong_mask_is_named_and_nothing_is_cached(idrid, empty_cache, name, mask, message):
+def test_a_wrong_mask_is_named_and_the_set_does_not_count_as_prepared(
+    idrid, empty_cache, name, mask, message
+):
     save(mask, mask_path(idrid, 1, "MA").with_name(name))
     with pytest.raises(DrjaxError, match=message):
         open_dataset(idrid)
@@ -92,7 +94,7 @@ def test_wrong_paths_say_where_to_get_idrid(idrid, tmp_path):
     os.truncate(archive, 5000)
     for source, cause in [
         (tmp_path / "gone", "doesn't exist"),
-        (idrid / PHOTOS, "holds neither"),
+        (idrid / PHOTOS, "It has a. Training Set/"),
         (archive, "only part of one"),
     ]:
         with pytest.raises(DrjaxError, match=f"(?s){cause}.*ieee-dataport"):

@@ -153,3 +153,43 @@ def test_damaged_exif_is_no_orientation(exif):
 def test_a_floating_point_photo_is_refused():
     with pytest.raises(DrjaxError, match=r"p\.tif has pixels of mode F"):
         decode_photo(encoded(SHAPE.astype(np.float32), "TIFF"), "p.tif")
+
+
+def dicom_file(tmp_path):
+    save_dicom(drawing(1)[0], tmp_path / "eye.dcm")
+    return pytest.importorskip("pydicom").dcmread(tmp_path / "eye.dcm")
+
+
+@pytest.mark.parametrize("syntax", ["JPEGLosslessProcess14_1", "JPEGLSLossless"])
+def test_dicom_in_lossless_jpeg_gives_the_plain_photo(tmp_path, syntax):
+    gdcm = pytest.importorskip("gdcm")
+    reader, change, writer = (
+        gdcm.ImageReader(),
+        gdcm.ImageChangeTransferSyntax(),
+        gdcm.ImageWriter(),
+    )
+    reader.SetFileName(dicom_file(tmp_path).filename)
+    assert reader.Read()
+    change.SetTransferSyntax(gdcm.TransferSyntax(getattr(gdcm.TransferSyntax, syntax)))
+    change.SetInput(reader.GetImage())
+    assert change.Change()
+    writer.SetFileName(str(tmp_path / "packed"))
+    writer.SetFile(reader.GetFile())
+    writer.SetImage(change.GetOutput())
+    assert writer.Write()
+    content = (tmp_path / "packed").read_bytes()
+    assert len(content) < drawing(1)[0].size
+    np.testing.assert_array_equal(decode_photo(content, "packed"), drawing(1)[0])
+
+
+def test_dicom_without_a_preamble_or_with_a_palette_is_read(tmp_path):
+    file, image = dicom_file(tmp_path), Image.fromarray(drawing(1)[0]).quantize()
+    file.set_pixel_data(np.asarray(image), "PALETTE COLOR", 8)
+    palette = np.reshape(image.getpalette(), (-1, 3)).astype("<u2") * 257
+    for colour, levels in zip(("Red", "Green", "Blue"), palette.T, strict=True):
+        file.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [len(levels), 0, 16])
+        file.add_new(f"{colour}PaletteColorLookupTableData", "OW", levels.tobytes())
+    del file.file_meta
+    file.preamble = None
+    file.save_as(bare := io.BytesIO(), implicit_vr=True, little_endian=True)
+    np.testing.assert_array_equal(decode_photo(bare.getvalue(), "x"), image.convert("RGB"))

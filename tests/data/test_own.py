@@ -2,11 +2,9 @@
 
 import shutil
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
-from array_record.python.array_record_module import ArrayRecordReader
 from PIL import Image
 
 from drjax.classes import CLASSES
@@ -223,10 +221,8 @@ def test_a_corrected_mask_is_picked_up_and_no_tag_reaches_the_cache(tmp_path, em
     save(np.eye(120, 170, dtype=bool), root / "masks/MA/eye1.png")
     assert open_dataset(root).samples[0].pixels[0] == 120
     files = [file for file in empty_cache.rglob("*") if file.is_file()]
-    shards = [ArrayRecordReader(str(file)) for file in files if "array_record" in file.name]
-    examples = [example for shard in shards for example in shard.read_all()]
-    assert len(examples) == 6
-    assert not any(b"PATIENT" in part for part in [*examples, *map(Path.read_bytes, files)])
+    assert sum(file.suffix == ".zip" for file in files) == 3
+    assert not any(b"PATIENT" in file.read_bytes() for file in files)
 
 
 def test_mixed_sizes_train_at_the_scale_that_prediction_uses(tmp_path):
@@ -260,7 +256,7 @@ def test_a_zip_past_its_limits_is_refused(tmp_path, monkeypatch, member, limit, 
         open_dataset(tmp_path / "set.zip")
 
 
-def test_a_patient_is_found_whatever_the_folders_and_never_spans_splits_or_sources(tmp_path):
+def test_a_patient_is_found_whatever_the_folders_and_never_spans_splits(tmp_path):
     for number, place in enumerate(("a/train/images/2023/P7_left", "a/train/images/2024/P7_R")):
         write_own(
             tmp_path,
@@ -270,8 +266,7 @@ def test_a_patient_is_found_whatever_the_folders_and_never_spans_splits_or_sourc
         )
     assert {sample.patient for sample in open_dataset(tmp_path / "a").samples} == {"p7"}
     write_own(tmp_path / "b", [5], photo="images/2023/P7_left.png", mask="masks/P7_left_{1}.png")
-    with pytest.raises(DrjaxError, match="two --data sources, have one patient's name"):
-        open_dataset([tmp_path / "a", tmp_path / "b"])
+    assert {s.patient for s in open_dataset([tmp_path / "a", tmp_path / "b"]).samples} == {"p7"}
     (tmp_path / "b").rename(tmp_path / "a/test")
     with pytest.raises(DrjaxError, match="are of one patient"):
         open_dataset(tmp_path / "a")

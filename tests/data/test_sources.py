@@ -13,7 +13,8 @@ from drjax.data.retina import FLAT_COLOUR
 from drjax.data.sources import open_dataset
 from drjax.data.splits import select
 from drjax.errors import DrjaxError
-from tests.trees import PHOTOS, TRAIN, write_healthy
+from drjax.training.photos import RunPhotos
+from tests.trees import PHOTOS, TRAIN, drawing, save, tiny_config, write_healthy
 
 ENABLED = LesionFreeConfig(enabled=True)
 
@@ -80,3 +81,22 @@ def test_the_retina_framing_keeps_soft_masks_and_blank_margins(mixed):
     assert image.shape[:2] == masks.shape[1:] == (192, 192)
     assert tuple(image[0, 0]) == FLAT_COLOUR
     assert len(np.unique(masks)) > 2
+
+
+def test_a_second_cameras_photos_train_at_the_scale_at_which_they_are_predicted(
+    shared_idrid, tmp_path
+):
+    for number in (21, 22):
+        image, planes = drawing(number)
+        save(image.repeat(2, 0).repeat(2, 1), tmp_path / f"train/images/{number}.png")
+        save(planes[1].repeat(2, 0).repeat(2, 1), tmp_path / f"train/masks/{number}_HE.png")
+    photos = RunPhotos(tiny_config(), open_dataset([shared_idrid, tmp_path]))
+    for photo, frame in zip(photos.training, framed_in_order(photos), strict=True):
+        seen = photos.framing.view(photo.read_image()).image
+        assert frame.size == (120, 170)
+        assert frame.read_image().sum() == pytest.approx(seen.sum(), rel=0.02)
+
+
+def framed_in_order(photos):
+    by_name = {frame.name: frame for frame in photos.sampler.frames}
+    return [by_name[photo.name] for photo in photos.training]

@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 
 from drjax.classes import CLASSES
+from drjax.config import SplitConfig
 from drjax.errors import DrjaxError
 from drjax.evaluation import evaluate
+from drjax.inference.bundle import Provenance
 from drjax.reports.tables import write_csv
+from tests.helpers import saved
 from tests.trees import NUMBERS, TEST, drawing, red_palette, save, write_own
 
 TRUTH = np.stack([drawing(number)[1] for number in NUMBERS[TEST]])
@@ -88,3 +91,34 @@ def test_predictions_may_spell_a_class_otherwise_and_lie_in_sub_folders(tmp_path
     save(drawing(1)[1][2], tmp_path / "theirs/images/eye1_EX.png")
     metrics = evaluate(tmp_path / "set", predictions=tmp_path / "theirs", split="all")
     assert metrics["classes"]["hard_exudates"]["iou"] == 1
+
+
+def test_masks_of_0_and_1_among_grey_maps_are_read_or_refused(shared_idrid, tmp_path):
+    levels = np.maximum(TRUTH * np.uint8(200), np.eye(120, 170, dtype=np.uint8))
+    levels[:, 4] = TRUTH[:, 4]
+    metrics = evaluate(shared_idrid, predictions=write_predictions(tmp_path, levels))
+    assert metrics["classes"]["OD"]["iou"] == 1
+    save(TRUTH[0, 2].astype(np.uint8), tmp_path / "IDRiD_07_EX.png")
+    with pytest.raises(DrjaxError, match=r"IDRiD_07_EX\.png has only the levels 0 and 1"):
+        evaluate(shared_idrid, predictions=tmp_path)
+
+
+def test_unused_prediction_files_are_named(shared_idrid, tmp_path, caplog):
+    for name in ("IDRiD_07_exudat.png", "IDRiD_01_EX.png"):
+        save(TRUTH[0, 2], write_predictions(tmp_path, TRUTH) / name)
+    evaluate(shared_idrid, predictions=tmp_path)
+    assert "are not used: IDRiD_07_exudat.png." in caplog.text
+
+
+def test_a_split_depends_on_the_data_set_and_not_on_the_model(tmp_path):
+    data = write_own(tmp_path / "set", range(1, 15))
+    elsewhere = Provenance("own", "", SplitConfig(seed=5, validation=0.5), ["another set's"], [])
+    models = [
+        saved(tmp_path / "all"),
+        saved(tmp_path / "one", classes=("HE",), training=elsewhere),
+    ]
+    for model in models:
+        evaluate(data, model=model, split="validation", out=model / "scores")
+    tables = (csv.DictReader((m / "scores/per_image.csv").read_text().splitlines()) for m in models)
+    one, other = ([row["file"] for row in table] for table in tables)
+    assert one == other

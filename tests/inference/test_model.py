@@ -50,7 +50,7 @@ def test_the_samples_disc_is_found_and_every_form_of_it_gives_the_same(model):
 def test_what_is_no_photo_is_refused(model):
     with pytest.raises(NoRetinaError, match="grey-scale"):
         model(SAMPLE.convert("L"))
-    with pytest.raises(DrjaxError, match="floats up to 1"):
+    with pytest.raises(DrjaxError, match="from 0 to 1, not from 0 to 255"):
         model(np.asarray(SAMPLE, float))
     with pytest.raises(DrjaxError, match=r"gone\.jpg: No such file"):
         model("gone.jpg")

@@ -15,7 +15,7 @@ from drjax.inference.predictor import Predictor
 from drjax.models import FasterRCNN
 from drjax.models.faster_rcnn import Detections
 from drjax.tasks import build_task
-from tests.helpers import card
+from tests.helpers import card, saved
 
 PHOTO = np.zeros((90, 200, 3), np.uint8)
 PHOTO[50:80, 120:180] = 255
@@ -105,3 +105,20 @@ def test_a_frame_too_large_for_memory_is_tiled_and_its_lesions_counted_once(monk
     (lesion,) = model(photo).lesions
     assert lesion.box == (100, 300, 900, 600)
     assert max(model._tile_sizes[900, 1000]) < 600
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"preprocessing": {"framing": "full", "scale": 0}},
+        {"classes": []},
+        {"classes": ["MA", "MA", "EX", "SE", "OD"]},
+        {"model": {"network": "FCN", "head": "sigmoid"}},
+        {"model": {"network": "SegNet", "options": {"width": 4, "depth": 1}}},
+    ],
+)
+def test_a_card_that_does_not_describe_its_weights_is_refused_as_damaged(tmp_path, change):
+    file = saved(tmp_path) / "bundle.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    with pytest.raises(DrjaxError, match="is damaged"):
+        Predictor.open(tmp_path)

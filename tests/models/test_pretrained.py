@@ -266,3 +266,15 @@ def test_options_that_conflict_are_refused(network, options, architecture, messa
 def test_options_follow_from_a_local_files_tensors(encoder):
     source = str(weights_file(ENCODERS[encoder].weights))
     assert options_for(UNet, {}, source).get("encoder", UNet.encoder) == encoder
+
+
+def test_a_dropped_download_points_to_local_weights(monkeypatch):
+    class ProxyError(Exception):
+        """Like those of httpx, it is no OSError, and may have no text."""
+
+    def dropped(*arguments, **options):
+        raise ProxyError
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", dropped)
+    with pytest.raises(DrjaxError, match=r"(?s)ProxyError.*pretrained=PATH"):
+        weights_file(RESNET18)

@@ -30,13 +30,13 @@ class Calls:
 def predict(tmp_path, monkeypatch):
     write_own(tmp_path / "set", range(1, 7))
     saved(tmp_path / "model", 1)
-    calls, run = Calls(tmp_path), Model.__call__
+    calls, run = Calls(tmp_path), Model.analyse
 
-    def counted(model, photo):
+    def counted(model, photo, **options):
         calls.count += 1
-        return run(model, photo)
+        return run(model, photo, **options)
 
-    monkeypatch.setattr(Model, "__call__", counted)
+    monkeypatch.setattr(Model, "analyse", counted)
     return calls
 
 
@@ -70,7 +70,7 @@ def test_nothing_is_reused_from_another_model_setting_or_version_of_a_photo(pred
     assert (predict(), predict()) == (6, 0)
     save(drawing(9)[0], tmp_path / "set/images/eye1.png")
     (tmp_path / "out/masks/eye2_MA.png").unlink()
-    (tmp_path / "out/overlays/eye3.jpg").write_bytes(b"cut")
+    (tmp_path / "out/overlays/eye3.jpg").write_bytes(b"")
     assert predict() == 3
     assert (predict(tta=True), predict(tta=True, probabilities=True), predict()) == (6, 6, 6)
     saved(tmp_path / "model", 2)

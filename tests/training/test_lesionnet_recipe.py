@@ -16,7 +16,7 @@ from drjax.inference.bundle import Bundle
 from drjax.recipes import load_experiment
 from drjax.training import train
 from drjax.training.devices import ShardedStep
-from tests.trees import tiny_config
+from tests.trees import tiny_config, write_own
 
 
 def recipe():
@@ -94,3 +94,9 @@ def test_without_healthy_photos_it_trains_and_says_so(shared_idrid, tmp_path, ca
         train(recipe(), tmp_path, data=shared_idrid)
     assert "was given none" in caplog.text
     assert not (tmp_path / "mistakes").exists()
+
+
+def test_the_recipe_trains_on_whole_photos_of_a_custom_set(tmp_path):
+    config, data = recipe(), write_own(tmp_path / "set", names=("MA", "drusen", None, None, None))
+    config.data.framing, config.data.scale, config.train.steps = "full", 1, 1
+    assert Bundle.open(train(config, tmp_path / "run", data=data)).card.classes == ("MA", "drusen")

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -12,11 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax.traverse_util import flatten_dict
 
+from drjax import losses
 from drjax.config import AugmentConfig, LossConfig, ModelConfig, OptimizerConfig, WeightedLoss
 from drjax.errors import DrjaxError
 from drjax.evaluation import evaluate
 from drjax.inference.bundle import Bundle
+from drjax.tasks import build_task
 from drjax.training import logs, train
 from drjax.training.cards import with_encoder
 from drjax.training.checkpoints import Checkpoints
@@ -183,6 +187,18 @@ def test_own_network_and_loss_with_a_sigmoid_head(shared_idrid, tmp_path):
     assert evaluate(shared_idrid, model=tmp_path, config=config, crf=True)["photos"] == 3
 
 
+def test_a_loss_with_other_arguments_is_another_recipe(shared_idrid, tmp_path):
+    def tversky_recipe(weight):
+        config = own_recipe(steps=1)
+        config.loss.custom = (functools.partial(losses.tversky, false_negative_weight=weight),)
+        return config
+
+    for _ in range(2):
+        train(tversky_recipe(0.7), tmp_path, data=shared_idrid)
+    with pytest.raises(DrjaxError, match=r"loss\.custom has other arguments"):
+        train(tversky_recipe(0.9), tmp_path, data=shared_idrid)
+
+
 def test_optax_objects_train_as_their_names_do_and_resume(shared_idrid, tmp_path):
     optimizers = {
         "named": OptimizerConfig("adam", 0.02, l2=0),
@@ -195,6 +211,9 @@ def test_optax_objects_train_as_their_names_do_and_resume(shared_idrid, tmp_path
             config.optimizer, config.data.split.validation = optimizer, 0
             train(config, tmp_path / name, data=shared_idrid)
         assert_close(losses_of(tmp_path / name), losses_of(tmp_path / "named"))
+    config.optimizer = optax.adam(0.03)
+    with pytest.raises(DrjaxError, match="optimizer has other arguments"):
+        train(config, tmp_path / "whole", data=shared_idrid)
     config.optimizer = optimizers["named"]
     with pytest.raises(DrjaxError, match="optimizer was 'GradientTransformation"):
         train(config, tmp_path / "whole", data=shared_idrid)
@@ -236,10 +255,17 @@ def test_the_detector_trains_and_is_scored_on_whole_photos(shared_idrid, tmp_pat
     config = tiny_config(steps=2, batch_size=1)
     config.data.crop, config.data.scale = 64, 0.75
     config.model = ModelConfig(
-        "FasterRCNN", {"depth": 18, "sampled_regions": 8, "max_detections": 64}
+        "FasterRCNN", {"depth": 18, "sampled_regions": 8, "max_detections": 64, "frozen_stages": 1}
     )
-    config.optimizer = OptimizerConfig("adam", 1e-5)
+    config.optimizer = OptimizerConfig("adam", 1e-5, l2=0.1)
     train(config, tmp_path, data=shared_idrid)
+    bundle = Bundle.open(tmp_path)
+    task = build_task(bundle.card.model, bundle.card.classes)
+    before = flatten_dict(task.initialise(jax.random.key(config.seed))["params"])
+    after = flatten_dict(bundle.variables["params"])
+    kernels = [path for path in before if path[-1] == "kernel"]
+    unmoved = [path for path in kernels if np.array_equal(before[path], after[path])]
+    assert unmoved == list(filter(task.network.is_frozen, kernels)) != []
     assert len(log_of(tmp_path)[0].keys() - {"step", "loss"}) == 4
     assert len(Bundle.open(tmp_path).card.model.options["anchor_sizes"]) > 3
     boxes = evaluate(shared_idrid, model=tmp_path)["boxes"]

@@ -11,10 +11,10 @@ from pathlib import Path
 from drjax.data.dataset import Dataset
 from drjax.data.datasets import custom, diaretdb1, idrid
 from drjax.data.datasets.arrays import from_arrays
-from drjax.data.listing import check_zip, children
+from drjax.data.listing import check_zip, children, is_folder
 from drjax.errors import DrjaxError
 
-__all__ = ["GET_IDRID", "find_dataset", "from_arrays", "open_folder"]
+__all__ = ["GET_IDRID", "find_dataset", "find_idrid", "from_arrays", "open_folder"]
 
 GET_IDRID = (
     f"Download 'A. Segmentation.zip' from {idrid.HOMEPAGE}\n"
@@ -26,8 +26,10 @@ _DEPTH = 4
 
 def find_dataset(path: Path, *, public_only: bool = False) -> Dataset | None:
     """Finds the public set nearest below `path`, unpacked rather than zipped, or a custom one."""
-    if path.suffix.lower() == ".csv" and path.is_file():
+    if path.suffix.lower() in (".csv", ".tsv") and path.is_file():
         return custom.read_manifest(path.parent, path)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise DrjaxError(f"{path} is a workbook. Save its sheet as 'CSV UTF-8', and give that.")
     top = open_folder(path)
     dataset, archives = _search(top)
     if dataset is not None:
@@ -40,6 +42,12 @@ def find_dataset(path: Path, *, public_only: bool = False) -> Dataset | None:
         found[path] = theirs
     _refuse_several(list(found))
     return next(iter(found.values()), None)
+
+
+def find_idrid(folder: Path) -> Dataset | None:
+    """Returns the IDRiD in a folder that may hold other downloads too."""
+    dataset = find_dataset(folder, public_only=True) if folder.is_dir() else None
+    return dataset if dataset and dataset.name == idrid.NAME else None
 
 
 def open_folder(path: Path) -> Traversable:
@@ -61,7 +69,7 @@ def _search(top: Traversable) -> tuple[Dataset | None, list[Path]]:
             return read(folder), []
         entries = [entry for folder in level for entry in children(folder)]
         archives += [e for e in entries if isinstance(e, Path) and _is_zip(e)]
-        level = [entry for entry in entries if entry.is_dir()]
+        level = [entry for entry in entries if is_folder(entry)]
     return None, archives
 
 

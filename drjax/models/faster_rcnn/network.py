@@ -1,5 +1,6 @@
 """The detector: its parts, and how training and inference pass through them."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import flax.linen as nn
@@ -71,6 +72,12 @@ class FasterRCNN(nn.Module):
     min_score: float = 0.05
     nms_iou: float = 0.3
     dtype: DTypeLike = jnp.float32
+
+    @nn.nowrap
+    def is_frozen(self, path: Sequence[str]) -> bool:
+        """Says whether the parameter at this path is in the stem or in a frozen stage."""
+        frozen = ["conv1", "bn1", *(f"layer{n}" for n in range(1, self.frozen_stages + 1))]
+        return self.frozen_stages > 0 and path[0] == "backbone" and path[1] in frozen
 
     def setup(self) -> None:
         self.backbone = ResNet(

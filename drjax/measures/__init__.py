@@ -1,0 +1,1 @@
+"""Measures of a whole eye, which need no trained network."""
