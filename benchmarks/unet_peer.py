@@ -16,6 +16,7 @@ import segmentation_models_pytorch as smp
 import torch
 
 from drjax.classes import CLASSES
+from drjax.data.retina import Retina
 from drjax.inference.model import Result
 from drjax.inference.postprocessing import Lesion, Prediction
 from drjax.prediction import outputs, rows
@@ -55,7 +56,8 @@ def _result(logits: np.ndarray, size: tuple[int, ...]) -> Result:
             boxes[1:].tolist(), centres[1:], totals[1:], strict=True
         ):
             lesions.append(Lesion(name, cx, cy, (x, y, x + w, y + h), area, total / area))
-    return Result(CLASSES, Prediction(masks, lambda: logits, lesions), size[0])
+    frame = np.array([(0, 0), (size[1], 0), size[::-1], (0, size[0])], np.float32)
+    return Result(CLASSES, Prediction(masks, lambda: logits, lesions), Retina(frame, size[0]))
 
 
 if __name__ == "__main__":
