@@ -30,7 +30,7 @@ FramingName = Literal["full", "resized", "patches", "retina"]
 
 def name_of(code: Any) -> str:
     """Returns the name of a user's function or class. Stored files hold that, and never code."""
-    code = getattr(code, "func", code)  # Of a `functools.partial`.
+    code = getattr(code, "func", code)  # A `functools.partial` has no name.
     return code if isinstance(code, str) else getattr(code, "__name__", type(code).__name__)
 
 

@@ -60,7 +60,7 @@ def _evaluate(arguments: Arguments) -> None:
         for name in ("model", "predictions", "split", "crf", "tta", "min_overlap", "out")
     }
     fields = [name.rpartition(".")[2] for name in arguments.overrides if ".split." in name]
-    options["division"] = {field: getattr(config.data.split, field) for field in fields}
+    options["split_settings"] = {field: getattr(config.data.split, field) for field in fields}
     metrics = evaluate(_FLAGS.data, config=config, **options)
     announce(
         *map(in_terminal, main_tables(metrics)),

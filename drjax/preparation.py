@@ -36,7 +36,9 @@ _PHOTOS_PER_SHEET = 20
 
 
 class _Look(NamedTuple):
-    lesions: Int[np.ndarray, "2 classes"]  # All, and those lost.
+    lesions: Int[
+        np.ndarray, "2 classes"
+    ]  # The first row counts all, and the second those that are lost.
     tile: Image
     problem: str | None
 
@@ -130,7 +132,8 @@ def _look(classes: Sequence[str], framing: Framing, sample: Sample) -> _Look:
     try:
         return _Look(_count_lesions(image, masks, framing), picture, None)
     except NoRetinaError as error:
-        problem = f"{NoRetinaError(error.cause, sample.name)} Remove that photo."
+        advice = "If it is a mask, move it into masks/, and otherwise remove it."
+        problem = f"{NoRetinaError(error.cause, sample.name)} {advice}"
         return _Look(_count_lesions(image, masks, Framing()), picture, problem)
 
 

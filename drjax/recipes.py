@@ -49,7 +49,7 @@ def load_experiment(experiment: str | Path, overrides: Mapping[str, str] | None 
 
 def apply_overrides(config: Config, overrides: Mapping[str, str]) -> None:
     if "train.epochs" in overrides:
-        config.train.steps = None  # Or the recipe's steps would hide the change.
+        config.train.steps = None  # The recipe's steps would hide the change.
     for path, text in overrides.items():
         _override(config, path, text)
 

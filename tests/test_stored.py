@@ -76,6 +76,10 @@ def test_a_run_that_split_by_photo_keeps_that_split(tmp_path, monkeypatch, caplo
     (run / "run.json").write_text(json.dumps(record))
     assert evaluate(data, model=run) == before
     assert "of patients that it was trained on" in caplog.text
+    for ledger in run.glob(".drjax_written*"):
+        ledger.unlink()
+    (run / "validation.png").write_text("Mine")
     for steps in (3, 4):
         train(stored_recipe(steps), run, data=data)
+    assert [file.read_text() for file in run.glob("earlier_*/validation.png")] == ["Mine"]
     assert evaluate(data, model=run)["trained_on"] == []

@@ -32,6 +32,11 @@ def fingerprint(parts: Iterable[str]) -> str:
     return hashlib.sha256("\n".join(parts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
+def digest_of(content: bytes) -> str:
+    """Returns the key by which bundles and results know a photo's file."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def lock_or_refuse(lock: Path, refusal: str) -> contextlib.AbstractContextManager[Any]:
     try:
         return filelock.FileLock(lock).acquire(blocking=False)

@@ -24,9 +24,12 @@ class Ledger:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        parts = list(folder.glob(f"{_LEDGER}*"))
-        self.is_new = not parts
+        parts = folder.glob(f"{_LEDGER}*")
         self._digests = {word for part in parts for word in part.read_bytes().split()}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._digests
 
     def is_foreign(self, path: Path) -> bool:
         """Says whether replacing or removing this file would lose anything of the user's."""
@@ -45,7 +48,17 @@ class Ledger:
 
     def note(self, path: Path, content: Path) -> None:
         """Records that `content` is about to take the place of `path`."""
-        if (digest := self._digest(path, content)) not in self._digests:
+        self._add(self._digest(path, content))
+
+    def remember(self, fact: str) -> None:
+        """Records the digest of a text, for `knows`."""
+        self._add(_digest_of_text(fact))
+
+    def knows(self, fact: str) -> bool:
+        return _digest_of_text(fact) in self._digests
+
+    def _add(self, digest: bytes) -> None:
+        if digest not in self._digests:
             # Appending is safe among the processes of one host, but not across a network.
             own = self.folder / f"{_LEDGER}_{zlib.crc32(platform.node().encode()):x}"
             with own.open("ab") as file:
@@ -58,7 +71,11 @@ class Ledger:
             return hashlib.file_digest(file, lambda: hashlib.sha256(name)).hexdigest()[:24].encode()
 
 
-# Those of the folders that this process is writing into.
+def _digest_of_text(text: str) -> bytes:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24].encode()
+
+
+# The ledgers of the folders that this process is writing into.
 _OPEN_LEDGERS: list[Ledger] = []
 
 
@@ -96,14 +113,17 @@ class OutputFolder(NamedTuple):
         """Refuses, before any work is done, a folder where a call would replace a foreign file."""
         if not folder.is_dir():
             return
-        if not self.is_at(folder):
+        # With its record moved away, the ledger still tells this command's files from others.
+        ledger = Ledger(folder)
+        is_anothers = ledger.is_empty or any(kind.is_at(folder) for kind in _KINDS)
+        if is_anothers and not self.is_at(folder):
             entry = min(self.own(folder.iterdir()), key=lambda e: e.name, default=None)
             if entry is not None:
                 raise DrjaxError(
                     f"{entry} was not written by drjax {self.command}. Use another --out."
                 )
         patterns = self.record, *self.files
-        Ledger(folder).protect(sorted(path for p in patterns for path in folder.glob(p)))
+        ledger.protect(sorted(path for p in patterns for path in folder.glob(p)))
 
 
 @contextlib.contextmanager
@@ -139,12 +159,12 @@ TRAIN = OutputFolder("train", "run.json", ("validation.png",), ("checkpoints",))
 STUDY = OutputFolder(
     "study", "study.json", ("study.html", "study.md", "study.tex"), ("runs", "scores", "figures")
 )
+_KINDS = PREDICT, EVALUATE, COMPARE, PREPARE, TRAIN, STUDY
 
 
 def without_results(folder: Traversable, entries: list[Traversable]) -> list[Traversable]:
     """Returns a folder's entries without those that an earlier command wrote."""
     names = {entry.name for entry in entries}
-    kinds = PREDICT, EVALUATE, COMPARE, PREPARE, TRAIN, STUDY
-    here = [each for each in kinds if each.record in names and each.is_at(folder)]
+    here = [each for each in _KINDS if each.record in names and each.is_at(folder)]
     written = {entry.name for each in here for entry in each.own(entries)}
     return [entry for entry in entries if entry.name not in written]

@@ -6,7 +6,6 @@ A corrected mask therefore costs only its own photo, and a moved folder costs no
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import logging
 import zlib
 from collections.abc import Callable, Sequence
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from drjax._io.console import tracked
-from drjax._io.files import fingerprint, read_file
+from drjax._io.files import digest_of, fingerprint, read_file
 from drjax._io.threads import in_threads
 from drjax.classes import CLASSES
 from drjax.data.cache_folder import CacheFolder, Entry, Listing
@@ -61,7 +60,7 @@ def cached(dataset: Dataset, *, keep_photos: bool = False) -> Dataset:
     ]
     folder, splits = CacheFolder(), sorted({sample.split for sample in samples})
     listing: Listing = {
-        # Of data without files, such as arrays, the latest is kept.
+        # Arrays have no location, so only the latest ones stay cached.
         "location": dataset.location or f"{dataset.name}:{splits}",
         "outlives": keep_photos or not dataset.location,
         "keys": [sample.key for sample in samples],
@@ -159,7 +158,7 @@ def _native_entry(sample: Sample, keep_photo: bool) -> Entry:
         retina = find_retina(image)
     facts, parts = _encoded(0, masks, without_tags(content, image) if keep_photo else None)
     facts["fields"] = {
-        "digest": hashlib.sha256(content).hexdigest()[:16],
+        "digest": digest_of(content),
         "perceptual_hash": perceptual_hash(image, retina),
         "diameter": retina.diameter if retina else None,
     }

@@ -21,7 +21,7 @@ _FACTS = "facts.json"
 
 # What is known of an entry without decoding it, and its encoded images and masks by name.
 Entry = tuple[Any, Mapping[str, bytes]]
-# Of a data set: its `location`, whether it `outlives` that, and the `keys` of its photos.
+# A listing has a data set's `location`, whether it `outlives` that, and the `keys` of its photos.
 Listing = dict[str, Any]
 
 

@@ -56,7 +56,7 @@ class Idrid(tfds.core.ShardBasedBuilder):
 
     def __init__(self, **options: Any) -> None:
         if importlib.util.find_spec("tensorflow") is None:
-            options.setdefault("file_format", "array_record")  # TFDS's own default needs it.
+            options.setdefault("file_format", "array_record")  # TFRecord needs TensorFlow.
         super().__init__(**options)
 
     def download_and_prepare(self, *, download_config: Any = None, **options: Any) -> None:

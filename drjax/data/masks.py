@@ -71,7 +71,8 @@ def decode_classes(
         numbered = enumerate(zip(classes, pages, strict=True), 1)
         return {c: _one_class(page, f"Page {n} of {name}", {}) for n, (c, page) in numbered}
     (image,) = pages
-    if len(classes) == 1:
+    # Where only the class is declared, its marks may have any level.
+    if legend == {1: tuple(classes)}:
         return {classes[0]: _one_class(image, name, legend)}
     if image.format == "JPEG":
         raise DrjaxError(f"{name} is a JPEG, which blurs class indices. Save it as PNG.")
@@ -180,6 +181,7 @@ def _cut_at_half(image: Image.Image, pixels: _Pixels, name: str) -> Mask:
     mask = levels > full // 2
     near = cv2.dilate(mask.view(np.uint8), np.ones((7, 7), np.uint8)).view(bool)
     is_lost = _solid((pixels.levels > strongest / 4) & ~near, 5).any()
+    is_lost |= _solid((pixels.levels > strongest * 0.8) & ~mask, 3).any()
     if is_lost or (image.format != "JPEG" and _has_several_hues(pixels)):
         raise DrjaxError(
             f"{name} has marks of several shades or colours, but is the mask of one class. "
@@ -229,7 +231,7 @@ def _listed(keys: Sequence[int | str]) -> str:
 
 
 def _legend_advice(key: int | str) -> str:
-    return f'Say what each means in dataset.toml, as in: legend = {{ "{key}" = "MA" }}'
+    return f'Say what each means in dataset.toml, as in: legend = {{ "{key}" = "CLASS" }}'
 
 
 def _not_whole(mask: Mask, name: str) -> Mask:
@@ -240,7 +242,7 @@ def _not_whole(mask: Mask, name: str) -> Mask:
 
 def _open(content: bytes, name: str) -> list[Image.Image]:
     pages = open_pages(content, name)
-    # Of 16-bit colour Pillow keeps the high byte, which is 0 for levels such as 1 or 255.
+    # Pillow keeps the high byte of 16-bit colour, which is 0 for levels such as 1 or 255.
     if pages[0].mode in ("RGB", "RGBA") and not pages[0].convert("RGB").getbbox():
         whole = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
         if whole is not None and whole.dtype == np.uint16 and whole[..., :3].any():

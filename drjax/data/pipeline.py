@@ -22,7 +22,7 @@ from drjax.errors import DrjaxError
 
 _POSITIONS_KEPT = 4096
 _ESTIMATE_DRAWS = 2000
-# Threads, not processes, so that nothing else claims the GPU. Two could not keep up with one.
+# Threads, not processes, so that nothing else claims the GPU. A GPU needs more than two.
 _CPU_THREADS, _ACCELERATOR_THREADS = 2, 6
 
 # Rows of (frame, row, column), where a model saw lesions on healthy frames.

@@ -19,7 +19,7 @@ _LEAST_DIAMETER = 96
 _LEAST_RIM_POINTS = 100
 _LEAST_BRIGHTNESS = 16
 _LEAST_KEPT = 0.96
-# Of the retina's brightness. The rim is sharp, so it is an edge at each of them.
+# The rim is sharp, so it is an edge at each of these shares of the retina's brightness.
 _LIT_SHARES = (0.08, 0.16, 0.3)
 _LIGHT_CELL = 8
 

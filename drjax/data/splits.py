@@ -1,6 +1,7 @@
 """Divides photos into training, validation and test. Patients and copies stay together."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -58,25 +59,29 @@ def split_fingerprint(splits: Mapping[str, Sequence[Sample]]) -> str:
 
 
 def recorded_split(
-    samples: Sequence[Sample], training: Sequence[str], validation: Sequence[str], key: str
-) -> dict[str, list[Sample]] | None:
-    """Returns the split that a model's card records, if all those photos are here unchanged.
+    samples: Sequence[Sample], training: Sequence[str], validation: Sequence[str]
+) -> dict[str, list[Sample]]:
+    """Returns the split that a model's card records. Its test photos are all the others.
 
     Args:
-        training, validation: digests, in order. Those of a model that it started from follow.
-        key: the `split_fingerprint` of that split.
+        training, validation: digests, in order. Those of a model that it started from follow, and
+            are told by where the order ends.
     """
-    ordered = in_order(samples)
+    ordered, places = in_order(samples), defaultdict(list)
+    for place, sample in enumerate(ordered):
+        places[sample.digest].append(place)
 
     def listed(digests: Sequence[str]) -> list[Sample]:
-        remaining = iter(ordered)
-        found = (next((s for s in remaining if s.digest == digest), None) for digest in digests)
-        return [sample for sample in found if sample is not None]
+        taken = [-1]
+        for digest in filter(places.get, digests):
+            if places[digest][-1] <= taken[-1]:
+                break
+            taken.append(next(place for place in places[digest] if place > taken[-1]))
+        return [ordered[place] for place in taken[1:]]
 
     splits = {"train": listed(training), "validation": listed(validation), "all": ordered}
     met = {id(sample) for sample in splits["train"] + splits["validation"]}
-    splits["test"] = [sample for sample in ordered if id(sample) not in met]
-    return splits if split_fingerprint(splits) == key else None
+    return splits | {"test": [sample for sample in ordered if id(sample) not in met]}
 
 
 def _side(group: Sequence[Sample], sides: Sequence[str], config: SplitConfig) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,22 +12,19 @@ from drjax._io.output_folders import EVALUATE, guarded
 from drjax.classes import positions
 from drjax.config import Config, SplitConfig
 from drjax.data.dataset import UNSPLIT, Dataset, Sample
-from drjax.data.datasets import healthy
 from drjax.data.overlap import group_of
 from drjax.data.sources import Sources, open_dataset, splits_by_photo
 from drjax.data.splits import select
 from drjax.errors import DrjaxError
-from drjax.evaluation.prediction_files import PredictionFiles
+from drjax.evaluation.photos import met_before, photos_for
+from drjax.evaluation.prediction_files import open_predictions
 from drjax.evaluation.scoring import (
     Predict,
     Scores,
     false_lesions,
     score_photos,
-    trained_on,
-    validated_on,
 )
 from drjax.evaluation.step import make_eval_step
-from drjax.inference.bundle import Provenance
 from drjax.inference.ensemble import Ensemble, open_models
 from drjax.inference.predictor import Predictor
 from drjax.inference.resolving import Models
@@ -54,7 +51,7 @@ def evaluate(
     model: Models = None,
     predictions: str | Path | None = None,
     split: str = "test",
-    division: Mapping[str, Any] | None = None,
+    split_settings: Mapping[str, Any] | None = None,
     crf: bool | None = None,
     tta: bool = False,
     min_overlap: float = 0.0,
@@ -69,7 +66,7 @@ def evaluate(
         model: as for `drjax.load`.
         predictions: instead of a model, `predict`'s folder or one of `<stem>_<CLASS>.png` files.
         split: "test", "validation", "train" or "all".
-        division: fields of `SplitConfig` to set, where the splits are not to be the model's own.
+        split_settings: fields of `SplitConfig` to set, in place of the model's own.
         crf: whether the dense CRF follows the network; None does as the model's recipe says.
         tta: whether to average the logits over four flips.
         min_overlap: the share of a lesion that must be covered to find it; 0 is any overlap.
@@ -82,7 +79,7 @@ def evaluate(
         raise DrjaxError("--crf and --tta need a model. Prediction files are scored as they are.")
     if not 0 <= min_overlap <= 1:
         raise DrjaxError(f"--min_overlap is a share from 0 to 1, not {min_overlap}.")
-    config, division = config or Config(), division or {}
+    config, settings = config or Config(), split_settings or {}
     predictor = None if predictions else open_models(model, crf=crf, tta=tta, config=config)
     if out is not None:
         EVALUATE.check(Path(out))
@@ -91,12 +88,9 @@ def evaluate(
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
     if predictor is None:
-        samples = select(dataset.samples, split, dataclasses.replace(config.data.split, **division))
-        subject = _of_files(
-            PredictionFiles(Path(str(predictions)), dataset.classes), dataset, samples
-        )
+        subject = _of_files(Path(str(predictions)), dataset, split, config.data.split, settings)
     else:
-        subject = _of_model(predictor, dataset, split, division)
+        subject = _of_model(predictor, dataset, split, settings)
     _explain_split(dataset, subject.samples, split)
 
     scores = score_photos(
@@ -151,21 +145,30 @@ def _with_classes(
     return chosen
 
 
-def _of_files(files: PredictionFiles, dataset: Dataset, samples: Sequence[Sample]) -> _Subject:
-    chosen = _with_classes(files.classes, dataset, samples)
+def _of_files(
+    folder: Path, dataset: Dataset, split: str, config: SplitConfig, settings: Mapping[str, Any]
+) -> _Subject:
+    files = open_predictions(folder, dataset.classes)
+    # `predict`'s folder says what its model was trained on.
+    if files.trainings and config == SplitConfig():
+        photos = photos_for(files.trainings[0], dataset, split, settings)
+    else:
+        photos = select(dataset.samples, split, dataclasses.replace(config, **settings))
+    chosen = _with_classes(files.classes, dataset, photos)
     files.match(chosen, dataset.samples)
-    return _Subject(chosen, files.classes, files, {})
+    about = met_before([(chosen, files.trainings)]) if files.trainings else {}
+    return _Subject(chosen, files.classes, files, about)
 
 
 def _of_model(
-    predictor: Predictor | Ensemble, dataset: Dataset, split: str, division: Mapping[str, Any]
+    predictor: Predictor | Ensemble, dataset: Dataset, split: str, settings: Mapping[str, Any]
 ) -> _Subject:
     members = predictor.members
     folds = {member.card.training.split.fold for member in members} - {None}
-    by_fold = split == "validation" and not division and len(folds) == len(members) > 1
+    by_fold = split == "validation" and not settings and len(folds) == len(members) > 1
     # Each fold's model then scores the photos that it held out.
     shares = [
-        (judge, _photos_for(judge.card.training, dataset, split, division))
+        (judge, photos_for(judge.card.training, dataset, split, settings))
         for judge in (members if by_fold else [predictor])
     ]
     chosen = [sample for _, photos in shares for sample in photos]
@@ -179,48 +182,10 @@ def _of_model(
         "crf": predictor.crf and dataclasses.asdict(predictor.crf),
         "tta": predictor.tta,
         "cross_validated": by_fold,
-        "trained_on": _met(shares, trained_on, "trained"),
-        "validated_on": _met(shares, validated_on, "validated"),
+        **met_before([(photos, [m.card.training for m in j.members]) for j, photos in shares]),
     }
     classes = predictor.card.classes
     return _Subject(samples, classes, lambda sample, image: judges[id(sample)](image), about)
-
-
-def _photos_for(
-    training: Provenance, dataset: Dataset, split: str, changes: Mapping[str, Any]
-) -> list[Sample]:
-    """Splits a model's own data set as its training did, and any other by the defaults."""
-    met = {*training.training_photos, *training.validation_photos}
-    has_its_name = set(dataset.name.split("+")) <= {*training.dataset.split("+"), healthy.NAME}
-    is_its_data = has_its_name and any(sample.digest in met for sample in dataset.samples)
-    config = dataclasses.replace(training.split if is_its_data else SplitConfig(), **changes)
-    photos = select(dataset.samples, split, config)
-    recorded = training.split_of(dataset.samples) if is_its_data and not changes else None
-    # Photos were added since, or more patients are recognised now.
-    if recorded and recorded[split] and not set(map(id, photos)) <= set(map(id, recorded[split])):
-        _log.info("The split is the one that the model's run had, since today's would differ.")
-        trained = {sample.patient for sample in recorded["train"]} - {""}
-        if split != "train" and (count := sum(s.patient in trained for s in recorded[split])):
-            _log.warning("%d of these photos are of patients that it was trained on.", count)
-        return recorded[split]
-    return photos
-
-
-def _met(
-    shares: Sequence[tuple[Predictor | Ensemble, list[Sample]]],
-    find: Callable[[Sequence[Sample], Provenance], set[int]],
-    use: str,
-) -> list[str]:
-    names = []
-    for judge, photos in shares:
-        met = {index for member in judge.members for index in find(photos, member.card.training)}
-        names += [photos[index].name for index in sorted(met)]
-    if names:
-        _log.warning(
-            "The model was %s on %d of these %d photos, such as %s, so the scores flatter it.",
-            *(use, len(names), sum(len(photos) for _, photos in shares), names[0]),
-        )
-    return names
 
 
 def _explain_split(dataset: Dataset, samples: Sequence[Sample], split: str) -> None:

@@ -5,21 +5,23 @@ import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources.abc import Traversable
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from jaxtyping import Float
+from pydantic import TypeAdapter
 
 from drjax._io.files import read_file
-from drjax._io.output_folders import PREDICT
+from drjax._io.output_folders import PREDICT, Ledger
 from drjax.classes import kind
 from drjax.data.dataset import Sample
 from drjax.data.images import Rgb
 from drjax.data.listing import Files, files_below, is_image
 from drjax.data.masks import decode_levels, has_shades
 from drjax.errors import DrjaxError
+from drjax.inference.bundle import Provenance
 from drjax.inference.postprocessing import Prediction
 from drjax.prediction import outputs
 
@@ -30,23 +32,67 @@ _THRESHOLD = 0.5
 _Found = dict[tuple[str, str], Traversable]
 
 
-class PredictionFiles:
-    """A folder of binary, 8-bit or 16-bit files. A missing class is predicted absent.
+def open_predictions(folder: Path, classes: Sequence[str]) -> "PredictionFiles | PredictResults":
+    """Opens `predict`'s folder, also by its masks or probabilities, or any other tool's."""
+    if not folder.is_dir():
+        raise DrjaxError(f"The predictions folder {folder} doesn't exist.")
+    for whole in (folder.absolute(), folder.resolve()):
+        results = whole.parent if whole.name in (outputs.MASKS, outputs.PROBABILITIES) else whole
+        if PREDICT.is_at(results) and not (results / outputs.SUMMARY).exists():
+            raise DrjaxError(f"drjax predict has not finished in {results}. Run it again.")
+        if (results / outputs.TRAININGS).exists() and PREDICT.is_at(results):
+            return PredictResults(results)
+        if whole == results and PREDICT.is_at(results):
+            raise DrjaxError(
+                f"{results} lacks its hidden files. Give its masks/ or probabilities/."
+            )
+    return PredictionFiles(folder, classes)
 
-    Of `predict`'s folder it takes the latest model's classes, masks and any probabilities.
-    """
+
+class PredictResults:
+    """The masks and any probabilities of the model that last predicted into a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        record = json.loads(read_file(folder / PREDICT.record))
+        self._folder, self.classes = folder, tuple(record["classes"])
+        self._kinds = [outputs.MASKS, outputs.PROBABILITIES][: 1 + record["probabilities"]]
+        self._outputs = outputs.current_outputs(folder)
+        trainings = read_file(folder / outputs.TRAININGS)
+        self.trainings = TypeAdapter(list[Provenance]).validate_json(trainings)
+
+    def match(self, photos: Sequence[Sample], every: Sequence[Sample]) -> None:
+        """Checks that each photo has its results. They are found by content, under any name."""
+        if bare := [photo.name for photo in photos if photo.digest not in self._outputs]:
+            raise DrjaxError(
+                f"{self._folder} has no file for {len(bare)} of the {len(photos)} photos, such as "
+                f"{bare[0]}. Check --split, and predict these very files, with --analyse_all."
+            )
+        files = [f for photo in photos for kind in self._kinds for f in self._files(photo, kind)]
+        if lost := [file for file in files if not file.exists()]:
+            raise DrjaxError(f"{lost[0]} is missing. Run drjax predict again.")
+        if edited := list(filter(Ledger(self._folder).is_foreign, files)):
+            _log.warning(
+                "%d file(s) were edited, such as %s, so these are not the model's own scores.",
+                *(len(edited), edited[0]),
+            )
+
+    def __call__(self, photo: Sample, image: Rgb) -> Prediction:
+        maps = [_maps(self._files(photo, kind), photo, lambda _: False) for kind in self._kinds]
+        return Prediction(maps[0] > _THRESHOLD, lambda: maps[-1])
+
+    def _files(self, photo: Sample, kind: str) -> list[Path]:
+        return [self._outputs[photo.digest].class_file(kind, name) for name in self.classes]
+
+
+class PredictionFiles:
+    """A folder of binary, 8-bit or 16-bit files. A missing class is predicted absent."""
+
+    trainings: Sequence[Provenance] = ()
 
     def __init__(self, folder: Path, classes: Sequence[str]) -> None:
-        if not folder.is_dir():
-            raise DrjaxError(f"The predictions folder {folder} doesn't exist.")
         self._folder, self.classes = folder, tuple(classes)
-        self._results = _results_at(folder)
-        if self._results:
-            record = json.loads(read_file(self._results / PREDICT.record))
-            self.classes = tuple(record.get("classes", classes))
         self._photos: Sequence[Sample] = ()
         self._maps: _Found = {}
-        self._masks: _Found = {}
 
     def match(self, photos: Sequence[Sample], every: Sequence[Sample]) -> None:
         """Finds the files of these photos, which are some of `every`.
@@ -54,53 +100,24 @@ class PredictionFiles:
         A photo without any file is an error, since that is more likely a wrong folder or split.
         """
         self._photos, names = photos, [photo.name for photo in photos]
-        if self._results:
-            self._masks = _find(
-                outputs.current_files(self._results, outputs.MASKS), names, self.classes
-            )
-            maps = outputs.current_files(self._results, outputs.PROBABILITIES)
-            self._maps = _find(maps, names, self.classes)
-        else:
-            files = files_below(self._folder)
-            self._maps = _find(files, names, self.classes)
-            _name_unused(files, self._maps, names, [photo.name for photo in every])
-        found = self._masks or self._maps
-        served = {photo for photo, _ in found}
+        files = files_below(self._folder)
+        self._maps = _find(files, names, self.classes)
+        _name_unused(files, self._maps, names, [photo.name for photo in every])
+        served = {photo for photo, _ in self._maps}
         if bare := [name for name in names if name not in served]:
-            advice = "save a black file for a photo where nothing was found"
-            if self._results:
-                advice = "predict those in one call, with --analyse_all"
             raise DrjaxError(
                 f"{self._folder} has no file for {len(bare)} of the {len(names)} photos, such as "
-                f"{_file_name(bare[0], self.classes[0])}. Check --split, and {advice}."
+                f"{_file_name(bare[0], self.classes[0])}. Check --split, and save a black file "
+                "for a photo where nothing was found."
             )
-        if missing := [(n, c) for n in names for c in self.classes if (n, c) not in found]:
+        if missing := [(n, c) for n in names for c in self.classes if (n, c) not in self._maps]:
             example = _file_name(*missing[0])
             _log.info("%d missing files count as empty, such as %s", len(missing), example)
 
     def __call__(self, photo: Sample, image: Rgb) -> Prediction:
-        probabilities = self._planes(self._maps or self._masks, photo, image)
-        has_both = self._maps and self._masks
-        decided = self._planes(self._masks, photo, image) if has_both else probabilities
-        return Prediction(decided > _THRESHOLD, lambda: probabilities)
-
-    def _planes(
-        self, files: _Found, photo: Sample, image: Rgb
-    ) -> Float[np.ndarray, "classes height width"]:
-        height, width, _ = image.shape
-        planes = np.zeros((len(self.classes), height, width), np.float32)
-        for index, name in enumerate(self.classes):
-            if (file := files.get((photo.name, name))) is None:
-                continue
-            levels = _levels(file)
-            if levels.shape != (height, width):
-                raise DrjaxError(
-                    f"{file} is {levels.shape[1]}x{levels.shape[0]}, but {photo.name} is "
-                    f"{width}x{height}. Save predictions at the photo's own size."
-                )
-            is_mask = levels.max() == 1 and not self._results and name in self._classes_of_masks
-            planes[index] = levels / np.float32(1 if is_mask else np.iinfo(levels.dtype).max)
-        return planes
+        files = [self._maps.get((photo.name, name)) for name in self.classes]
+        maps = _maps(files, photo, lambda index: self.classes[index] in self._classes_of_masks)
+        return Prediction(maps > _THRESHOLD, lambda: maps)
 
     @functools.cached_property
     def _classes_of_masks(self) -> set[str]:
@@ -132,15 +149,22 @@ def _levels(file: Traversable) -> np.ndarray:
     return decode_levels(read_file(file), str(file))
 
 
-def _results_at(folder: Path) -> Path | None:
-    """Returns `predict`'s folder, if this is it, or its masks or its probabilities."""
-    whole = folder.resolve()
-    results = whole.parent if whole.name in (outputs.MASKS, outputs.PROBABILITIES) else whole
-    if not PREDICT.is_at(results):
-        return None
-    if not (results / outputs.SUMMARY).exists():
-        raise DrjaxError(f"drjax predict has not finished in {results}. Run it again.")
-    return results
+def _maps(
+    files: Sequence[Traversable | None], photo: Sample, is_mask: Callable[[int], bool]
+) -> Float[np.ndarray, "classes height width"]:
+    """Reads a file for each class. `is_mask` says by index whether its level 1 means certain."""
+    maps = np.zeros((len(files), *photo.size), np.float32)
+    for index, file in enumerate(files):
+        if file is None:
+            continue
+        if (levels := _levels(file)).shape != photo.size:
+            raise DrjaxError(
+                f"{file} is {levels.shape[1]}x{levels.shape[0]}, but {photo.name} is "
+                f"{photo.size[1]}x{photo.size[0]}. Save predictions at the photo's own size."
+            )
+        full = 1 if levels.max() == 1 and is_mask(index) else np.iinfo(levels.dtype).max
+        maps[index] = levels / np.float32(full)
+    return maps
 
 
 def _file_name(photo: str, name: str) -> str:

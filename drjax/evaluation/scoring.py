@@ -37,7 +37,7 @@ class Scores:
 
     pixels: Scorer
     boxes: BoxScorer | None = None
-    example: Image | None = None  # Of the first photo.
+    example: Image | None = None  # It shows the first photo.
     worst: list[PoorPhoto] = dataclasses.field(default_factory=list)
 
     def merged(self, later: "Scores") -> "Scores":

@@ -10,7 +10,7 @@ from drjax.classes import default_classes, precedence
 from drjax.data import Batch
 from drjax.metrics.counts import Counts, count_pixels
 from drjax.models.pretrained import Variables
-from drjax.tasks.segmentation import apply_to_batch, head_of, true_masks
+from drjax.tasks.segmentation import apply_to_batch, head_of, true_masks, valid_of
 
 
 def make_eval_step(
@@ -24,7 +24,7 @@ def make_eval_step(
     Args:
         module: any Linen module that is called as `module(images, train=False)`.
         head: as for `make_train_step`, whose batches this step takes too.
-        thresholds: over which sigmoids mark a pixel; one for all classes, or one for each.
+        thresholds: the probability over which a sigmoid marks a pixel, for all classes or each.
     """
 
     @jax.jit
@@ -35,8 +35,7 @@ def make_eval_step(
         own_head = head_of(module, head, batch, logits.shape[-1])
         probabilities, masks = own_head.decide(logits, jnp.asarray(thresholds))
         classes = masks.shape[-1]
-        valid = jnp.asarray(batch.get("valid", jnp.ones(logits.shape[:-1])), bool)
-        valid = valid[..., None] if valid.ndim < logits.ndim else valid
+        valid = valid_of(batch, own_head, logits.shape)
         valid = jnp.broadcast_to(valid, logits.shape)[..., own_head.first_class :]
         arrays = probabilities, masks, true_masks(batch, classes) >= 0.5, valid
         order = precedence(default_classes(classes))

@@ -21,7 +21,7 @@ from drjax.tasks.base import Task
 from drjax.tasks.heads import Head
 
 _log = logging.getLogger(__name__)
-_TOLERANCE = 1e-3  # Of the largest logit.
+_TOLERANCE = 1e-3  # It is a share of the largest logit.
 
 
 def write_onnx(bundle: Bundle, task: Task, path: Path, size: Size | None) -> Path:

@@ -71,10 +71,9 @@ class Provenance:
     validation_likenesses: PerceptualHashes = dataclasses.field(default_factory=list)
     fitted_thresholds: dict[str, Share] | None = None
 
-    def split_of(self, samples: Sequence[Sample]) -> dict[str, list[Sample]] | None:
-        """Returns the split that these weights had, if all its photos are among `samples`."""
-        photos = self.training_photos, self.validation_photos
-        return recorded_split(samples, *photos, self.fingerprint)
+    def split_of(self, samples: Sequence[Sample]) -> dict[str, list[Sample]]:
+        """Returns the split that these weights had."""
+        return recorded_split(samples, self.training_photos, self.validation_photos)
 
 
 @dataclass(config=CHECKED)

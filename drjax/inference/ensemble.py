@@ -59,7 +59,7 @@ class Ensemble:
             own = member(photo, retina).probabilities
             for total, index in zip(mean, order, strict=True):
                 total += own[index]
-            del own  # Or two members' would be held at once.
+            del own  # Otherwise two members' maps would be held at once.
         mean /= len(self.members)
         return from_logits(
             self._head.logits(mean), whole_view(photo, (len(photo), photo.shape[1])), self.card

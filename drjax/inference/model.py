@@ -19,7 +19,7 @@ from drjax._io.threads import in_threads
 from drjax.classes import is_disc
 from drjax.data.augment import normalise
 from drjax.data.images import Rgb, as_photo, read_photo
-from drjax.data.retina import Retina, find_retina
+from drjax.data.retina import NoRetinaError, Retina, find_retina
 from drjax.data.views import View
 from drjax.errors import DrjaxError
 from drjax.inference.ensemble import Ensemble
@@ -35,7 +35,7 @@ Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 
 # A whole disc's diameter as a share of the retina's, with room for fields of 25 to 60 degrees.
 _PLAUSIBLE_DISC = (0.08, 0.3)
-# Of the retina's diameter. A network stops marking a little short of the edge.
+# A network stops marking a little short of the edge, so this share of the diameter counts as it.
 _NEAR_THE_EDGE = 0.01
 
 
@@ -58,10 +58,12 @@ class Result:
 
     @property
     def masks(self) -> dict[str, Bool[np.ndarray, "height width"]]:
+        """Each class's mask, by its name."""
         return dict(zip(self.classes, self.prediction.masks, strict=True))
 
     @property
     def probabilities(self) -> dict[str, Float[np.ndarray, "height width"]]:
+        """Each class's probabilities, by its name. They are made on first use."""
         return dict(zip(self.classes, self.prediction.probabilities, strict=True))
 
     @property
@@ -143,6 +145,7 @@ class Model:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of the classes, in the order of the network's outputs."""
         return self.predictor.card.classes
 
     @property
@@ -167,10 +170,13 @@ class Model:
             NoRetinaError: if the picture is blank, grey-scale or not of a retina.
             DrjaxError: if it can't be read.
         """
-        result = self.analyse(_pixels(photo), only_gradable=False)
+        name = str(photo) if isinstance(photo, str | os.PathLike) else ""
+        try:
+            result = self.analyse(_pixels(photo), only_gradable=False)
+        except NoRetinaError as error:
+            raise NoRetinaError(error.cause, name) from error
         if result.ungradable:
-            name = photo if isinstance(photo, str | os.PathLike) else "A photo"
-            _log.warning("%s can't be graded: %s.", name, result.ungradable)
+            _log.warning("%s can't be graded: %s.", name or "A photo", result.ungradable)
         return result
 
     def analyse(self, pixels: Rgb, *, only_gradable: bool) -> Result:
@@ -189,7 +195,7 @@ class Model:
 
     def map(self, photos: Iterable[Photo]) -> Iterator[Result]:
         """Yields each photo's result in order, while working on the next ones on all cores."""
-        if isinstance(photos, str | os.PathLike):
+        if isinstance(photos, str | os.PathLike) or getattr(photos, "ndim", None) == 3:
             raise DrjaxError("`map` takes a list of photos. For one photo, call the model itself.")
         return in_threads(self, photos, self.predictor.threads)
 

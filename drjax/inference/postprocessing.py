@@ -26,7 +26,7 @@ class Lesion(NamedTuple):
     Positions are in pixels from the photo's top left corner, as a viewer shows it.
     """
 
-    name: str  # Of its class.
+    name: str  # The class's name.
     x: float
     y: float
     box: tuple[int, int, int, int]  # Left, top, right and bottom; the last two lie just outside.

@@ -64,7 +64,7 @@ def standardise(
         raise ValueError(f"logits must be [batch, *pixels, classes], not {scores.shape}.")
     batch, *_, classes = scores.shape
     truth = _per_class(jnp.asarray(targets), scores.shape).reshape(batch, -1, classes)
-    mask = _mask(valid, scores.shape)
+    mask = checked_valid(valid, scores.shape)
     mask = mask.reshape(batch, -1, mask.shape[-1])
     if activation == "softmax":
         truth = _fold_into_background(truth, mask)
@@ -114,9 +114,10 @@ def _per_class(
     )
 
 
-def _mask(
+def checked_valid(
     valid: Shaped[ArrayLike, "..."] | None, shape: tuple[int, ...]
 ) -> Bool[Array, "batch *pixels #classes"]:
+    """Returns `valid` for logits of this shape, with a last axis of one or all classes."""
     given = jnp.ones(shape[:-1], bool) if valid is None else jnp.asarray(valid, bool)
     mask = given[..., None] if given.ndim == len(shape) - 1 else given
     if mask.ndim != len(shape) or any(

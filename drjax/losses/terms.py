@@ -31,16 +31,21 @@ def as_terms(loss: Loss, activation: Activation) -> Mapping[str, Term]:
     return loss if isinstance(loss, Mapping) else {"loss": whole_term(loss, 1.0, activation)}
 
 
+def takes(loss: LossFunction, keyword: str) -> bool:
+    parameters = inspect.signature(loss).parameters
+    return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
 def whole_term(loss: LossFunction, weight: float, activation: Activation) -> Term:
     """Makes a term of any function, by keeping its arguments until the batch is whole.
 
     The function is given `valid` and `activation` if it takes them.
     """
-    parameters = inspect.signature(loss).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    # What a partial has bound is the user's choice.
+    bound = getattr(loss, "keywords", {})
 
     def measure(logits: Array, targets: Array, *, valid: Array | None, **_: Any) -> Any:
-        if valid is not None and not (takes_any or "valid" in parameters):
+        if valid is not None and not takes(loss, "valid"):
             raise ValueError("The batch has `valid`, so the loss must take that keyword.")
         return logits, targets, valid
 
@@ -48,7 +53,9 @@ def whole_term(loss: LossFunction, weight: float, activation: Activation) -> Ter
         logits, targets, valid = arguments
         options = {"valid": valid, "activation": activation}
         return loss(
-            logits, targets, **{k: v for k, v in options.items() if takes_any or k in parameters}
+            logits,
+            targets,
+            **{k: v for k, v in options.items() if takes(loss, k) and k not in bound},
         )
 
     return Term(measure, reduce, weight)

@@ -13,7 +13,7 @@ from drjax.errors import DrjaxError
 # Vessels are measured on the retina at this diameter, where the thinnest are a pixel wide.
 _DIAMETER = 568
 _THUMBNAIL = 160
-# Of the diameter at which the model sees a retina, up to the shipped model's.
+# The least size is a share of the diameter that the model trained at, or of the usual one if less.
 _LEAST_SIZE, _USUAL_DIAMETER = 0.42, 1136
 _LEAST_BRIGHTNESS = 17
 _LEAST_SHARPNESS = 0.35

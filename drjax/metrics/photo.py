@@ -95,8 +95,8 @@ def sweep_photo(
     counts = np.zeros((len(classes), len(FROC_THRESHOLDS), 3), np.int64)
     for index in np.flatnonzero(photo.annotated).tolist():
         if classes[index] in lesion_classes(classes):
-            planes = photo.probabilities[index], photo.truth[index], photo.valid
-            counts[index] = froc_counts(*planes, min_overlap=min_overlap)
+            maps = photo.probabilities[index], photo.truth[index], photo.valid
+            counts[index] = froc_counts(*maps, min_overlap=min_overlap)
     return counts
 
 

@@ -24,7 +24,7 @@ _TENTHS[1::2] = np.nextafter(_TENTHS[1::2], np.float32(1))
 CURVE_THRESHOLDS = (1e-4, 1e-3, *(step / 100 for step in range(1, 100)), 0.999, 0.9999)
 
 _EVEN_STEPS = 1 << 18
-_DROPPED_BITS = 13  # Of float32's 23, which leaves 1,024 steps an octave.
+_DROPPED_BITS = 13  # float32 has 23, so 1,024 steps an octave are left.
 _HALF = int(np.float32(0.5).view(np.int32)) >> _DROPPED_BITS
 _CLOSEST_TO_ONE = np.float32(2**-25)  # Below 1 - p for every float32 p under 1.
 _LOG_STEPS = 2 * _HALF - (int(_CLOSEST_TO_ONE.view(np.int32)) >> _DROPPED_BITS)

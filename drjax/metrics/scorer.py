@@ -54,7 +54,7 @@ class Scorer:
         valid: Bool[ArrayLike, "height width"] | None = None,
         group: Hashable | None = None,
     ) -> None:
-        """Counts a photo. `masks` are the model's decisions; by default everything counts.
+        """Counts a photo. `masks` are the model's own; by default everything counts.
 
         `graded` says which classes are annotated in it, and `valid` which pixels count.
         The intervals draw the photos of one `group`, such as a patient, together.

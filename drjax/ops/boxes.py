@@ -102,17 +102,17 @@ def paint_boxes(
     labels: Int[np.ndarray, " boxes"],
     classes: int,
     shape: tuple[int, int],
-) -> Float[np.ndarray, "planes height width"]:
+) -> Float[np.ndarray, "maps height width"]:
     """Paints each class's highest score of the boxes over each pixel's centre, on the host."""
-    planes = np.zeros((classes, *shape), np.float32)
+    maps = np.zeros((classes, *shape), np.float32)
     edges = pixel_edges(boxes)
     for (x0, y0, x1, y1), score, label in zip(
         edges, np.asarray(scores), np.asarray(labels), strict=True
     ):
         if label > 0:
-            covered = planes[label - 1, y0:y1, x0:x1]
+            covered = maps[label - 1, y0:y1, x0:x1]
             np.maximum(covered, score, out=covered)
-    return planes
+    return maps
 
 
 _State = tuple[Int[Array, ""], Float[Array, " boxes"], Int[Array, " capacity"]]

@@ -122,9 +122,9 @@ def _softmax(log_odds: Float[Array, "height labels-1 width"]) -> Masks:
     return scores / functools.reduce(jnp.add, jnp.split(scores, labels, axis=1))
 
 
-def _smooth(planes: Masks, sigma: float) -> Masks:
+def _smooth(maps: Masks, sigma: float) -> Masks:
     """Applies the smoothness kernel, which separates by axis, normalisation included."""
-    height, _, width = planes.shape
+    height, _, width = maps.shape
     radius = min(math.ceil(3 * sigma), max(height, width) - 1)
     taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
 
@@ -135,12 +135,12 @@ def _smooth(planes: Masks, sigma: float) -> Masks:
     def convolve(padded: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
         # Shifted slices, since XLA's depthwise convolution is slow on a CPU.
         terms = (
-            tap * lax.slice_in_dim(padded, shift, shift + planes.shape[axis], axis=axis)
+            tap * lax.slice_in_dim(padded, shift, shift + maps.shape[axis], axis=axis)
             for shift, tap in enumerate(taps.tolist())
         )
         return functools.reduce(jnp.add, terms)
 
     scale = inverse_root_of_row_sums(height)[:, None, None] * inverse_root_of_row_sums(width)
     # Padding between the two passes would be fused with the first and stop it from vectorising.
-    padded = jnp.pad(scale * planes, ((radius, radius), (0, 0), (radius, radius)))
+    padded = jnp.pad(scale * maps, ((radius, radius), (0, 0), (radius, radius)))
     return scale * convolve(convolve(padded, axis=0), axis=2)

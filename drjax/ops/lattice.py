@@ -216,9 +216,9 @@ def _normalise(lattice: _Lattice) -> _Lattice:
     return lattice._replace(weights=lattice.weights * lax.rsqrt(row_sums))
 
 
-def _filter(lattice: _Lattice, planes: Masks) -> Masks:
-    _, channels, width = planes.shape
-    strips = planes.reshape(len(lattice.corners), -1, channels, width)
+def _filter(lattice: _Lattice, maps: Masks) -> Masks:
+    _, channels, width = maps.shape
+    strips = maps.reshape(len(lattice.corners), -1, channels, width)
     Points = Float[Array, "points channels"]
 
     def spread(totals: Points, strip: tuple[Array, Array, Array]) -> tuple[Points, None]:

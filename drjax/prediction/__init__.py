@@ -1,6 +1,7 @@
 """From photos on disk to masks, overlays, tables and a report, as `drjax predict` does it."""
 
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from drjax.prediction import outputs, rows
 from drjax.prediction.inputs import Input, find_photos
 from drjax.prediction.job import Job
 from drjax.prediction.rows import Row
+from drjax.recipes import as_json
 from drjax.reports.browser import write_report
 from drjax.reports.tables import csv_writer, write_csv
 
@@ -68,9 +70,11 @@ def predict_photos(
             for name in PREDICT.files:
                 remove(folder / name)
             write_json(folder / PREDICT.record, job.settings | {"key": job.key})
+            trainings = [as_json(member.card.training) for member in opened.predictor.members]
+            write_json(folder / outputs.TRAININGS, trainings)
         hosts.wait()
-        ours = hosts.share(inputs)
-        done = list(tracked(in_threads(job, ours, job.threads), "Predicting", len(ours)))
+        ours, run = hosts.share(inputs), functools.partial(job, ledger=ledger)
+        done = list(tracked(in_threads(run, ours, job.threads), "Predicting", len(ours)))
         summary, reused = zip(*itertools.chain(*hosts.gather(done)), strict=True)
         if any(reused):
             _log.info("Kept the results of %d photo(s) from an earlier call.", sum(reused))

@@ -17,12 +17,14 @@ _log = logging.getLogger(__name__)
 class Input(NamedTuple):
     path: Path
     name: str  # In the tables, with its sub-folders.
-    stem: str  # Of its outputs, with its sub-folders.
+    stem: str  # It names the outputs, and has the sub-folders too.
 
 
 def find_photos(arguments: Sequence[str | Path]) -> list[Input]:
     """Names start inside a single folder, and at each of several folders."""
-    tops = [Path(os.path.normpath(Path(each).expanduser().absolute())) for each in arguments]
+    tops = [Path(each).expanduser().absolute() for each in arguments]
+    # A link keeps its own name, but `..` after one leads where the system takes it.
+    tops = [Path(os.path.realpath(top)) if ".." in top.parts else top for top in tops]
     names: dict[Path, Path] = {}
     for top in tops:
         if not os.path.lexists(top):

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import errno
-import hashlib
 import json
 import logging
 import os
@@ -16,7 +15,7 @@ from typing import Any
 import jax
 
 import drjax
-from drjax._io.files import fingerprint, read_file
+from drjax._io.files import digest_of, fingerprint, read_file
 from drjax._io.output_folders import Ledger
 from drjax.data.images import decode_photo, pixel_count
 from drjax.data.retina import NoRetinaError
@@ -62,6 +61,7 @@ class Job:
             "analyse_all": analyse_all,
         }
         parts = [self.settings, jax.default_backend(), [as_json(m.card) for m in members]]
+        parts += [rows.summary_columns(model.classes), rows.LESION_COLUMNS]
         # The code of a user's network can change while its bundle stays the same.
         self.is_reusable = all(type(m.task.network) in NETWORKS.values() for m in members)
         self.key = fingerprint([json.dumps(parts)]) if self.is_reusable else uuid.uuid4().hex
@@ -73,18 +73,17 @@ class Job:
         replaced: list[Path] = []
         kept: list[Path] = []
         for photo in photos:
-            files, key = self.outputs_of(photo), ""
+            files, digest = self.outputs_of(photo), ""
             if not (existing := files.existing()):
                 continue
             with contextlib.suppress(DrjaxError):
-                key = _key_of(photo, read_file(photo.path))
-            earlier = files.receipt()
-            if earlier.get("photo", key) != key and earlier["origin"] != _origin_of(photo):
-                raise DrjaxError(
-                    f"{self.out} holds the results of another photo named {photo.stem} than "
-                    f"{photo.path}. Use another --out, or give both folders in one call."
-                )
-            (kept if files.reusable(self.key, key) else replaced).extend(existing)
+                digest = digest_of(read_file(photo.path))
+            if not all(map(ledger.is_foreign, existing)):
+                self._check_same_photo(photo, digest, ledger)
+            if files.reusable(self.key, photo.name, digest):
+                kept += existing
+            else:
+                replaced += [*existing, files.receipt_file]
         ledger.protect(replaced)
         if edited := [file for file in kept if ledger.is_foreign(file)]:
             _log.warning(
@@ -92,12 +91,25 @@ class Job:
                 *(len(edited), edited[0]),
             )
 
-    def __call__(self, photo: Input) -> tuple[Row, bool]:
+    def _check_same_photo(self, photo: Input, digest: str, ledger: Ledger) -> None:
+        earlier, origin = self.outputs_of(photo).receipt(), _origin_of(photo)
+        if earlier.get("digest", digest) != digest and earlier["origin"] == origin:
+            _log.warning("%s has changed, so its earlier results are replaced.", photo.name)
+        # Without a receipt, the ledger still knows which photos have had this name.
+        elif earlier.get("digest", digest) != digest or not (
+            earlier or ledger.knows(f"{photo.stem}:{digest}")
+        ):
+            raise DrjaxError(
+                f"{self.out} holds the results of another photo named {photo.stem} than "
+                f"{photo.path}. Use another --out, or give both folders in one call."
+            )
+
+    def __call__(self, photo: Input, ledger: Ledger) -> tuple[Row, bool]:
         """Returns the photo's row, and whether it was reused."""
         files, status = self.outputs_of(photo), rows.UNREADABLE
         try:
             content = read_file(photo.path)
-            if row := files.reusable(self.key, key := _key_of(photo, content)):
+            if row := files.reusable(self.key, photo.name, digest := digest_of(content)):
                 return row, True
             files.remove()
             is_large = pixel_count(content) > _LARGE_PIXELS
@@ -106,9 +118,10 @@ class Job:
                 if photo.stem.count("/") > _MOST_NESTED:
                     raise DrjaxError(f"It lies over {_MOST_NESTED} folders deep. Move it up.")
                 result = self.model.analyse(pixels, only_gradable=not self._analyse_all)
+                ledger.remember(f"{photo.stem}:{digest}")
                 files.write(pixels, result, probabilities=self._probabilities)
                 row = rows.summary_row(photo.name, result)
-                made_from = {"settings": self.key, "photo": key, "origin": _origin_of(photo)}
+                made_from = {"settings": self.key, "digest": digest, "origin": _origin_of(photo)}
                 files.finish(**made_from, row=row, lesions=rows.lesion_rows(photo.name, result))
             return row, False
         except OSError as error:
@@ -127,10 +140,6 @@ class Job:
 
     def outputs_of(self, photo: Input) -> PhotoOutputs:
         return PhotoOutputs(self.out, photo.stem, self.model.classes)
-
-
-def _key_of(photo: Input, content: bytes) -> str:
-    return fingerprint([photo.name, hashlib.sha256(content).hexdigest()])
 
 
 def _origin_of(photo: Input) -> str:

@@ -6,7 +6,7 @@ import functools
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -16,7 +16,6 @@ from drjax._io.files import lock_or_refuse, read_file, remove, write_bytes
 from drjax._io.output_folders import PREDICT
 from drjax.classes import CLASSES
 from drjax.data.images import Rgb
-from drjax.data.listing import Files
 from drjax.errors import DrjaxError
 from drjax.inference.model import Result
 from drjax.prediction.rows import Row
@@ -25,6 +24,8 @@ from drjax.reports.overlays import find_outlines, overlay
 
 LESIONS, SUMMARY, REPORT = "lesions.csv", "summary.csv", "report.html"
 MASKS, _OVERLAYS, PROBABILITIES = "masks", "overlays", "probabilities"
+# The digests of the photos that the models were trained on, for `evaluate`.
+TRAININGS = ".trainings.json"
 
 
 @contextlib.contextmanager
@@ -41,18 +42,15 @@ def claim(out: Path, photos: Iterable[Path]) -> Iterator[None]:
         yield
 
 
-def current_files(out: Path, kind: str) -> Files:
-    """Returns the masks or the probabilities of the model and settings that predicted last."""
-    record = json.loads(read_file(out / PREDICT.record))
-    files = {}
-    for receipt in sorted((out / browser.FOLDER).rglob("[!.]*.json")):
-        stem = receipt.relative_to(out / browser.FOLDER).as_posix().removesuffix(".json")
-        photo = PhotoOutputs(out, stem, ())
-        if "row" in photo.receipt() and photo.receipt().get("settings") == record.get("key"):
-            for name in photo.receipt()["classes"]:
-                if (file := photo.class_file(kind, name)).exists():
-                    files[PurePosixPath(file.relative_to(out / kind).as_posix())] = file
-    return files
+def current_outputs(out: Path) -> dict[str, "PhotoOutputs"]:
+    """Returns the outputs of the model and settings that predicted last, by photo digest."""
+    record, found = json.loads(read_file(out / PREDICT.record)), {}
+    for file in sorted((out / browser.FOLDER).rglob("[!.]*.json")):
+        stem = file.relative_to(out / browser.FOLDER).as_posix().removesuffix(".json")
+        photo = PhotoOutputs(out, stem, record["classes"])
+        if (receipt := photo.receipt()).get("settings") == record["key"]:
+            found[receipt["digest"]] = photo
+    return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,15 +63,17 @@ class PhotoOutputs:
 
     def receipt(self) -> dict[str, Any]:
         try:
-            return json.loads(self._receipt_file.read_bytes())
+            return json.loads(self.receipt_file.read_bytes())
         except (OSError, ValueError):
             return {}
 
-    def reusable(self, settings: str, photo: str) -> Row | None:
-        """Returns the row of summary.csv, if all files are there and were made under these keys."""
+    def reusable(self, settings: str, name: str, digest: str) -> Row | None:
+        """Returns the row of summary.csv, if all files are there and were made from these."""
         receipt = self.receipt()
-        is_same = (receipt.get("settings"), receipt.get("photo")) == (settings, photo)
-        return receipt["row"] if is_same and receipt["present"] == self._present() else None
+        if (receipt.get("settings"), receipt.get("digest")) != (settings, digest):
+            return None
+        is_whole = receipt["row"]["file"] == name and receipt["present"] == self._present()
+        return receipt["row"] if is_whole else None
 
     def existing(self) -> list[Path]:
         """Returns the files that new results would replace or remove."""
@@ -107,7 +107,7 @@ class PhotoOutputs:
         return self.out / kind / f"{self.stem}_{name}.png"
 
     @property
-    def _receipt_file(self) -> Path:
+    def receipt_file(self) -> Path:
         return self.out / browser.FOLDER / f"{self.stem}.json"
 
     @property
@@ -118,15 +118,15 @@ class PhotoOutputs:
         return sorted({*self.classes, *self.receipt().get("classes", CLASSES)})
 
     def _files(self, classes: Sequence[str]) -> list[Path]:
-        planes = [self.class_file(kind, c) for kind in (MASKS, PROBABILITIES) for c in classes]
-        return [self._overlay_file, *browser.photo_files(self.out, self.stem), *planes]
+        by_class = [self.class_file(kind, c) for kind in (MASKS, PROBABILITIES) for c in classes]
+        return [self._overlay_file, *browser.photo_files(self.out, self.stem), *by_class]
 
     def _present(self) -> list[bool]:
         # A power cut may leave a file empty.
         return [file.exists() and file.stat().st_size > 0 for file in self._files(self.classes)]
 
     def _write_receipt(self, **content: Any) -> None:
-        write_bytes(self._receipt_file, json.dumps(content).encode())
+        write_bytes(self.receipt_file, json.dumps(content).encode())
 
 
 def _png(levels: np.ndarray) -> bytes:

@@ -22,7 +22,7 @@ class Evaluation(NamedTuple):
     names: list[str]
     digests: list[str]
     groups: list[int]
-    counts: dict[str, PhotoRows]  # Of the classes that are annotated in any photo.
+    counts: dict[str, PhotoRows]  # It has the classes that are annotated in any photo.
 
 
 def write_counts(

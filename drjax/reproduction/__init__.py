@@ -137,9 +137,9 @@ class _Study:
         if (earlier := record.outcome_in(scores)) and earlier.costs.get("key") == key:
             return
         record.withdraw(scores)
-        division = dataclasses.asdict(config.data.split)
+        settings = dataclasses.asdict(config.data.split)
         metrics = evaluate(
-            self.data, model=model, split=self.split, division=division, crf=crf, out=scores
+            self.data, model=model, split=self.split, split_settings=settings, crf=crf, out=scores
         )
         _log.info(
             "%s: lesion mean ap %s%%, iou %s%%.",

@@ -1,13 +1,14 @@
 """Segmentation: logits for every pixel, which a head turns into classes."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped, UInt8
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped, UInt8
 
 from drjax.classes import default_classes, lesion_classes
 from drjax.config import Config, DataConfig, LossConfig, WeightedLoss, name_of
@@ -15,8 +16,8 @@ from drjax.data import Batch
 from drjax.data.augment import augment, normalise
 from drjax.errors import DrjaxError
 from drjax.losses import cross_entropy, overlap
-from drjax.losses.terms import Loss, Term, as_terms, whole_term
-from drjax.models import Segmenter
+from drjax.losses.inputs import checked_valid
+from drjax.losses.terms import Loss, Term, as_terms, takes, whole_term
 from drjax.models.pretrained import Variables
 from drjax.ops.crf import CrfSettings, dense_crf
 from drjax.ops.resize import average_pool
@@ -92,14 +93,17 @@ class Segmentation(Task):
             raise ValueError("A segmenter needs a loss, such as drjax.losses.soft_iou.")
         # The head can depend on the batch, so the terms are known once one has been traced.
         terms: dict[str, Term] = {}
+        takes_valid = isinstance(loss, Mapping) or takes(loss, "valid")
 
         def measure(variables: Variables, batch: Batch, key: PRNGKeyArray) -> tuple[Sums, Any]:
-            options = {"train": True, "rngs": {"dropout": key}, "mutable": "batch_stats"}
+            state = [name for name in variables if name != "params"]
+            options = {"train": True, "rngs": {"dropout": key}, "mutable": state}
             logits, changed = apply_to_batch(network, variables, batch, **options)
             own_head = head_of(network, head, batch, logits.shape[-1])
             terms.update(as_terms(loss, own_head.name))
             targets = _targets(batch, own_head, logits.shape[-1])
-            given = {"valid": batch.get("valid"), "activation": own_head.name}
+            valid = valid_of(batch, own_head, logits.shape) if takes_valid else batch.get("valid")
+            given = {"valid": valid, "activation": own_head.name}
             return {name: t.measure(logits, targets, **given) for name, t in terms.items()}, changed
 
         def reduce(sums: Sums) -> LossTerms:
@@ -144,6 +148,8 @@ def apply_to_batch(network: nn.Module, variables: Variables, batch: Batch, **opt
         raise ValueError(f"`image` must be [batch, height, width, 3], not {images.shape}.")
     if "surroundings" in batch:
         options["surroundings"] = batch["surroundings"]
+    if images.dtype == jnp.uint16:
+        raise ValueError("`image` must be uint8 or normalised floats. Shift uint16 by 8 bits.")
     is_raw = jnp.issubdtype(images.dtype, jnp.integer)
     return network.apply(variables, normalise(images) if is_raw else images, **options)
 
@@ -155,7 +161,8 @@ def head_of(network: nn.Module, name: str | None, batch: Batch, outputs: int) ->
     if "masks" not in batch and "label" not in batch:
         raise ValueError(f"A batch needs `label` or `masks`. This one has {list(batch)}.")
     if "masks" not in batch:
-        return HEADS[name or (network.head if isinstance(network, Segmenter) else SOFTMAX.name)]
+        own = getattr(network, "head", None)
+        return HEADS[name or (own if isinstance(own, str) and own in HEADS else SOFTMAX.name)]
     classes = batch["masks"].shape[-1]
     for head in [HEADS[name]] if name else (SOFTMAX, SIGMOIDS):
         if head.first_class + classes == outputs:
@@ -164,6 +171,20 @@ def head_of(network: nn.Module, name: str | None, batch: Batch, outputs: int) ->
         f"`masks` of shape {batch['masks'].shape} don't fit {outputs} outputs. Their last axis "
         "needs a mask for each output of sigmoids, or for each but the first of a softmax."
     )
+
+
+def valid_of(
+    batch: Batch, head: Head, shape: tuple[int, ...]
+) -> Bool[Array, "batch height width #outputs"]:
+    """Returns which pixels and outputs count. A label out of range, such as 255, does not."""
+    valid = checked_valid(batch.get("valid"), shape)
+    for key in {"label", "masks"} & batch.keys():
+        if batch[key].shape[:3] != shape[:3]:
+            raise ValueError(f"`{key}` is {batch[key].shape}, but the logits are {shape}.")
+    if "label" in batch and batch["label"].ndim == 3:
+        label = batch["label"][..., None]
+        valid &= (label >= 0) & (label <= shape[-1] - head.first_class)
+    return valid
 
 
 def true_masks(batch: Batch, classes: int) -> Shaped[Array, "batch height width classes"]:

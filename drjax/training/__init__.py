@@ -80,6 +80,9 @@ def _train_one(config: Config, folder: Path, data: Sources) -> Path:
     kept = run_folder.stored_card(folder) if run_folder.keeps_own_split(folder) else None
     photos = RunPhotos(config, dataset, start, kept)
     _check_photos(config, photos, start)
+    if config.data.split.folds:
+        pooled = photos.training + photos.validation
+        run_folder.check_other_folds(folder, {sample.digest for sample in pooled})
     with run_folder.claim(folder, config, photos.fingerprint):
         try:
             _Run(config, model, photos, start, folder).finish()
@@ -170,6 +173,7 @@ class _Run:
         card = self._postprocessed(finished, Bundle.open(bundle).variables)
         hosts.wait()
         if card != finished and hosts.is_main():
+            run_folder.protect_results(self.folder)
             card.save(bundle / CARD)
             _log.info("Saved the new decision settings in %s", bundle)
         _log.info("%s is already finished, at step %d.", self.folder, finished.training.steps)

@@ -35,20 +35,26 @@ def _values(thing: Any, above: tuple[int, ...] = ()) -> list[str]:
 
 def _parts(thing: Any) -> list[Any]:
     if isinstance(thing, functools.partial):
-        return [name_of(thing), thing.func, thing.args, sorted(thing.keywords.items())]
-    if isinstance(thing, tuple):
+        return [thing.func, thing.args, dict(sorted(thing.keywords.items()))]
+    if isinstance(thing, tuple | list):
         return list(thing)
+    if isinstance(thing, dict):
+        return list(thing.items())
+    if isinstance(thing, set | frozenset):
+        return sorted(thing, key=repr)
     if isinstance(thing, types.MethodType):
         return [thing.__self__]
+    # A library's own names and defaults may change with its version, and a run must still resume.
+    library = (getattr(thing, "__module__", None) or "").partition(".")[0]
     if isinstance(thing, types.FunctionType):
         cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-        # A library's own defaults may change with its version, and a run must still resume.
-        is_library = (thing.__module__ or "").partition(".")[0] in ("drjax", "optax", "jax")
-        return cells if is_library else [*cells, thing.__defaults__, thing.__kwdefaults__]
-    if isinstance(thing, list):
-        return thing
-    if isinstance(thing, dict):
-        return list(thing.values())
-    if isinstance(thing, type) or not (dataclasses.is_dataclass(thing) or callable(thing)):
-        return []
-    return [value for name, value in getattr(thing, "__dict__", {}).items() if name[0] != "_"]
+        if library in ("drjax", "optax"):
+            return cells
+        if library != "jax":
+            return [thing.__name__, *cells, thing.__defaults__, thing.__kwdefaults__]
+    if library in ("jax", "numpy") or isinstance(thing, type):
+        return [name_of(thing)]
+    if hasattr(thing, "__wrapped__"):
+        return [thing.__wrapped__]
+    has_settings = dataclasses.is_dataclass(thing) or callable(thing)
+    return [getattr(thing, "__dict__", {})] if has_settings else []

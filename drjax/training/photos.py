@@ -29,11 +29,10 @@ class RunPhotos:
         self, config: Config, dataset: Dataset, start: Card | None = None, kept: Card | None = None
     ) -> None:
         self._config, self.dataset = config, dataset
-        splits = kept.training.split_of(dataset.samples) if kept else None
-        splits = splits or {
-            name: select(dataset.samples, name, config.data.split)
-            for name in ("train", "validation")
-        }
+        splits = kept.training.split_of(dataset.samples) if kept else {}
+        if not (kept and split_fingerprint(splits) == kept.training.fingerprint):
+            names = "train", "validation"
+            splits = {name: select(dataset.samples, name, config.data.split) for name in names}
         self.training, self.validation = splits["train"], splits["validation"]
         self.fingerprint = split_fingerprint(splits)
         inherited = start.preprocessing.typical if start else None

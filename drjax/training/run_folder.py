@@ -3,8 +3,11 @@
 import contextlib
 import importlib.metadata
 import json
+import logging
 import platform
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,7 @@ from flax.traverse_util import flatten_dict
 import drjax
 from drjax import hosts
 from drjax._io.files import lock_or_refuse, write_json
-from drjax._io.output_folders import guarded, ledger_of
+from drjax._io.output_folders import Ledger, guarded, ledger_of
 from drjax.config import Config
 from drjax.errors import DrjaxError
 from drjax.inference.bundle import CARD, FOLDER_IN_RUN, WEIGHTS, Card, read_card
@@ -24,10 +27,13 @@ from drjax.training.code_settings import code_settings
 from drjax.training.logs import EVENTS, LOG, TIMES
 from drjax.training.validation import PICTURE
 
+_log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 2
 RECORD, RUN_CARD, CHECKPOINTS = "run.json", "card.json", "checkpoints"
 _START, _LOCK = "start.json", "run.lock"
-# Absent where the run began under 0.4.0, which knew fewer patients.
+_RECORDS = RECORD, RUN_CARD, _START
+# This key is absent where the run began under 0.4.0, which knew fewer patients.
 _SPLIT_RULES = "split_by_current_rules"
 _CONTENTS = (
     CHECKPOINTS,
@@ -41,7 +47,7 @@ _CONTENTS = (
     hard_negatives.FOLDER,
 )
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
-# These say how far, how often and on what machine; the rest say which run it is.
+# These may change within a run, since they say only how far, how often and on what machine.
 # So may `decision`, which has no effect on the weights.
 _MAY_CHANGE = {
     "data.source",
@@ -110,20 +116,43 @@ def _hold(folder: Path, config: Config, fingerprint: str) -> Iterator[None]:
         if (folder / RECORD).exists():
             _check_same_run(folder, config, fingerprint)
         with guarded(folder) as ledger:
-            # These say what the run is, and a run that is older than its ledger wrote the rest.
-            records = [folder / name for name in (RECORD, RUN_CARD, _START)]
-            for file in (*records, *(_results(folder) if ledger.is_new else ())):
-                if file.is_file():
-                    ledger.note(file, file)
             if not _has_progress(folder):
+                _adopt(ledger, [folder / name for name in _RECORDS])
                 _begin_record(folder, config, fingerprint)
             yield
 
 
 def protect_results(folder: Path) -> None:
-    """Refuses, before the first step, to train on where an edited bundle would be replaced."""
-    if ledger := ledger_of(folder / RECORD):
-        ledger.protect(_results(folder))
+    """Refuses, before anything changes, to go on where an edited bundle would be replaced."""
+    if not (ledger := ledger_of(folder / RECORD)):
+        return
+    unknown = list(filter(ledger.is_foreign, _results(folder)))
+    # A run without its ledger can't show which files were edited, so all are kept.
+    if unknown and ledger.is_foreign(folder / RECORD):
+        copies = tempfile.mkdtemp(prefix="earlier_", dir=folder)
+        for file in unknown:
+            shutil.copy2(file, copies)
+        _log.info("Copied the run's earlier model into %s", copies)
+        _adopt(ledger, unknown)
+    ledger.protect(unknown)
+    _adopt(ledger, [folder / name for name in _RECORDS])
+
+
+def check_other_folds(fold: Path, digests: Collection[str]) -> None:
+    """Refuses a fold that pools other photos than one begun under other rules of splitting."""
+    for other in filter(keeps_own_split, fold.parent.glob("fold_*")):
+        card, start = stored_card(other), stored_start(other)
+        pooled = {*card.training.training_photos, *card.training.validation_photos} if card else ()
+        if pooled and not (set(digests) <= set(pooled) and (start or len(pooled) == len(digests))):
+            raise DrjaxError(
+                f"{other} has other test photos than {fold.name} would, since more patients are "
+                "recognised now. Train all folds in another --workdir."
+            )
+
+
+def _adopt(ledger: Ledger, files: Iterable[Path]) -> None:
+    for file in filter(Path.is_file, files):
+        ledger.note(file, file)
 
 
 def _results(folder: Path) -> list[Path]:

@@ -43,7 +43,7 @@ TrainStep = Callable[[State, Batch, PRNGKeyArray], tuple[State, LossTerms]]
 def init_state(
     variables: Variables, optimizer: optax.GradientTransformation, *, ema: bool = False
 ) -> State:
-    """Returns the state before the first step. `ema` makes room for a moving average."""
+    """Returns the state before the first step. `ema` makes room for an EMA of the weights."""
     average = jax.tree.map(jnp.array, variables) if ema else None
     return State(variables, optimizer.init(variables["params"]), jnp.zeros((), jnp.int32), average)
 
@@ -74,7 +74,7 @@ def make_train_step(
             the module's `head` field, or else is a softmax.
         micro_batches: the network sees the batch in this many parts, to save memory. The loss
             still covers the whole batch, but batch norm covers a part.
-        ema_steps: the memory of the moving average, if the state has one.
+        ema_steps: the memory of the EMA, if the state has one.
         augment: turns a key and one example into the example to learn from.
     """
     objective = task_type(type(module)).objective(module, loss, head)
@@ -94,7 +94,10 @@ def make_train_step(
                 objective, state.variables, batch, network_key, micro_batches
             )
         )
-        updates, optimizer_state = optimizer.update(gradients, state.optimizer, variables["params"])
+        # Some transformations, such as `reduce_on_plateau`, watch the loss.
+        updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
+            gradients, state.optimizer, variables["params"], value=_total(terms)
+        )
         # A frozen parameter has no gradient, but weight decay would still shrink it.
         updates = jax.tree.map_with_path(
             lambda path, x: 0 * x if objective.is_frozen([part.key for part in path]) else x,

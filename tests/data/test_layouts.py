@@ -123,6 +123,8 @@ LAYOUTS = {
     "fgadr": (by_class("Original_Images/eye{}.png", "{1}_Masks/eye{0}.png", FGADR), False),
     "e-ophtha": (by_class("EX/E{0}/eye{0}.png", "Annotation_{1}/E{0}/eye{0}_{1}.png"), False),
     "class folders": (by_class("images/eye{}.png", "{1}/eye{0}.png"), False),
+    "class folders beside photos": (by_class("eye{}.bmp", "{1}/eye{0}.png"), False),
+    "a zip's top folder": (by_class("DR_labels/eye{}.bmp", "DR_labels/masks/eye{}_{}.png"), False),
     "ground truth": (by_class("images/eye{}.png", "Ground Truth/eye{}_{}.png"), False),
     "by photo": (by_class("images/eye{}.png", "masks/eye{}/{}.png"), False),
     "beside": (by_class("eye{}.bmp", "eye{}_{}.png"), False),
@@ -228,11 +230,13 @@ def test_a_folders_name_is_its_class_though_drjax_does_not_know_it(tmp_path, dec
 )
 def test_a_photo_that_an_unread_file_may_mark_is_not_taken_for_healthy(tmp_path, file, content):
     write_own(tmp_path / "A", [1])
+    save(drawing(2)[1][4], tmp_path / "B/masks/OD/eye2.png")
     save(drawing(2)[0], tmp_path / "B/images/eye2.png")
     write(tmp_path / file, content) if content else save(drawing(2)[1][0], tmp_path / file)
     with pytest.raises(DrjaxError, match=r"may mark B/images/eye2\.png"):
         open_dataset(tmp_path)
     if content:
+        (tmp_path / "B/masks/OD/eye2.png").unlink()
         with pytest.raises(DrjaxError, match=r"may mark images/eye2\.png"):
             open_dataset(tmp_path / "B", HEALTHY)
     write(tmp_path / "dataset.toml", f"ignore = ['{file}']")

@@ -94,3 +94,8 @@ def test_a_depth_of_64_bits_is_named():
     )
     with pytest.raises(DrjaxError, match="64 bits"):
         decode_classes(content, "x", NAMES, INDICES)
+
+
+def test_a_level_outside_the_legend_of_a_single_class_is_refused():
+    with pytest.raises(DrjaxError, match="unknown index 2"):
+        decode_classes(encoded(in_colours(1, 2)), "x", ["MA"], {0: (), 1: ("MA",)})

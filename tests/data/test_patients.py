@@ -43,6 +43,12 @@ def guess(paths):
         "smith{0}/fundus_left smith{0}/fundus_right",
         "Patient {0}/1_left Patient {0}/2_left",
         "mild/{0}_left severe/{0}_right",
+        "3f2a9c{0:02}-{0}_left b81d07{0:02}-{0}_right",
+        "{0}_2024-03-01/left {0}_2025-03-01/left",
+        "{0} {0}_followup",
+        "{0}_01032024_OD {0}_Mar2025_OD {0}_20240301_10-15-17_OD",
+        "{0}_M0_left {0}_T1_left {0}_onh_L",
+        "{0}/study1/left {0}/exam507/left",
         "scan{0}_jpg.rf.0a1b scan{0}_jpg.rf.77fe",
     ],
 )
@@ -57,7 +63,16 @@ def test_each_patients_photos_and_no_others_are_together(habit):
 
 
 @pytest.mark.parametrize(
-    "form", ["IDRiD_{:02}", "eye{}", "007-{:04}-100", "{:02}_dr", "batch{1}/{0}", "2023/IMG_{}"]
+    "form",
+    [
+        "IDRiD_{:02}",
+        "eye{}",
+        "007-{:04}-100",
+        "{:02}_dr",
+        "batch{1}/{0}",
+        "2023/IMG_{}",
+        "DR_macula_{}",
+    ],
 )
 def test_names_that_hint_at_no_patient_give_none(form):
     assert guess([form.format(n, n % 3) for n in range(30)]) == ([""] * 30, "")
@@ -71,7 +86,9 @@ def test_names_that_hint_at_no_patient_give_none(form):
             "0000_1 and 0000_2 may be of one",
         ),
         ([f"room{n}/{n}{shot:02}" for n in range(6) for shot in range(12)], "such as 'room0'"),
-        ([f"{who}/{n}_left" for who in ("ann", "bob") for n in (1, 2)], "such as 'ann'"),
+        ([f"{who}/{n}_left" for who in ("ann", "bob", "cy") for n in (1, 2)], "such as 'ann'"),
+        ([f"{n}_{shot}_left" for n in range(5) for shot in (1, 2)], "0_1 and 0_2 may be of one"),
+        ([f"{500 + n}_{n // 2}_OD" for n in range(10)], "500_0 and 501_0 may be of one"),
     ],
 )
 def test_an_ambiguous_habit_shows_its_guess(paths, doubt):

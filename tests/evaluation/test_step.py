@@ -65,3 +65,15 @@ def test_a_label_map_and_an_unannotated_class():
     scores = make_eval_step(Given())(variables, batch | {"valid": valid}).scores(["a", "b"])
     assert scores["classes"]["a"] == counts.scores()["classes"]["class 1"]
     assert scores["classes"]["b"]["iou"] is None
+
+
+def test_a_label_out_of_range_is_ignored_and_a_modules_own_head_is_heeded():
+    class GivenSigmoids(Given):
+        head: str = "sigmoid"
+
+    labels = np.where(VALID, MASKS.argmax(-1), 255)
+    step, variables = make_eval_step(GivenSigmoids()), {"given": {"logits": NOISE[..., :4]}}
+    confusion = step(variables, {"image": NOISE[..., :3], "label": labels}).confusion
+    np.testing.assert_array_equal(confusion.sum(1), np.bincount(labels[VALID]))
+    with pytest.raises(ValueError, match="`label` is"):
+        step(variables, {"image": NOISE[..., :3], "label": labels[:, 1:]})

@@ -10,7 +10,7 @@ from drjax.models.faster_rcnn import FasterRCNN, fit_anchors, network
 from drjax.models.faster_rcnn.anchors import anchor_grid, anchor_stride
 from drjax.models.faster_rcnn.heads import Predictions
 from drjax.models.faster_rcnn.selection import select_detections, select_proposals
-from drjax.models.faster_rcnn.targets import graded_truth, match_anchors, sample_regions
+from drjax.models.faster_rcnn.targets import annotated_truth, match_anchors, sample_regions
 from drjax.ops.boxes import box_iou, decode_boxes
 
 ALL_GRADED = np.ones(5, bool)
@@ -44,7 +44,7 @@ def test_every_one_of_500_lesions_gets_an_anchor_that_points_at_it():
     boxes, labels = crowded_photo()
     boxes[0] = [3, 3, 4, 4]
     anchors = anchor_grid([(5, 5), (90, 90)], (80, 110), 4)
-    targets = jax.jit(match_anchors)(anchors, graded_truth(boxes, labels, ALL_GRADED))
+    targets = jax.jit(match_anchors)(anchors, annotated_truth(boxes, labels, ALL_GRADED))
     positive = np.asarray(targets.labels > 0)
     overlaps = np.asarray(box_iou(decode_boxes(targets.offsets, anchors)[positive], boxes))
     assert overlaps.max(0).min() > 0.999
@@ -63,7 +63,7 @@ def test_small_and_large_lesions_get_a_like_number_of_positives():
     sides = np.repeat([5, 20], 20)[:, None, None]
 
     def positives(boxes):
-        truth = graded_truth(boxes, jnp.ones(1, int), jnp.ones(1, bool))
+        truth = annotated_truth(boxes, jnp.ones(1, int), jnp.ones(1, bool))
         return match_anchors(anchors, truth).labels.sum()
 
     counts = jax.jit(jax.vmap(positives))(np.concatenate([corners, corners + sides], axis=-1))
@@ -72,13 +72,13 @@ def test_small_and_large_lesions_get_a_like_number_of_positives():
 
 def test_near_misses_are_not_trained():
     anchors = np.array([[0.0, 0, 100, height] for height in (100, 60, 42, 20)])
-    targets = match_anchors(anchors, graded_truth(anchors[:1], np.array([2]), ALL_GRADED))
+    targets = match_anchors(anchors, annotated_truth(anchors[:1], np.array([2]), ALL_GRADED))
     assert targets.labels.tolist() == [2, 2, 0, 0]
     assert targets.counted.tolist() == [True, True, False, True]
 
 
 def test_sampling_balances_positives_with_negatives_and_the_disc_with_exudates():
-    truth = graded_truth(*crowded_photo(), ALL_GRADED)
+    truth = annotated_truth(*crowded_photo(), ALL_GRADED)
     background = np.tile(np.float32([500, 500, 510, 510]), (40, 1))
     sample = partial(
         sample_regions, proposals=background, filled=np.ones(40, bool), truth=truth, count=32

@@ -59,6 +59,9 @@ def test_another_patients_photo_of_the_same_name_replaces_nothing(predict, tmp_p
     save(drawing(7)[0], tmp_path / "other/eye1.jpg")
     with pytest.raises(DrjaxError, match="results of another photo named eye1"):
         predict("other")
+    shutil.rmtree(tmp_path / "out/report_files")
+    with pytest.raises(DrjaxError, match="results of another photo named eye1"):
+        predict("other")
     shutil.move(tmp_path / "set", tmp_path / "moved")
     assert len(predict("moved/images", seed=2)) == 2
 
@@ -112,3 +115,10 @@ def test_predicts_folder_scores_as_its_model_does(tmp_path, part):
     for name, scores in theirs.items():
         assert ours[name]["iou"] == scores["iou"]
         assert ours[name]["ap"] == pytest.approx(scores["ap"], abs=1e-3)
+
+
+def test_results_are_not_scored_against_other_photos_of_their_names(predict, tmp_path):
+    predict()
+    save(drawing(9)[0], tmp_path / "set/images/eye1.png")
+    with pytest.raises(DrjaxError, match=r"no file for 1 of the 2 photos, such as eye1\.png"):
+        evaluate(tmp_path / "set", predictions=tmp_path / "out", split="all")

@@ -63,7 +63,7 @@ class ProposalHead(nn.Module):
     keep its best proposals however many the others have.
     """
 
-    num_planes: int
+    num_outputs: int
     anchor_sizes: AnchorSizes
 
     @nn.compact
@@ -76,7 +76,7 @@ class ProposalHead(nn.Module):
             x = pyramid[stride]
             batch, height, width, _ = x.shape
             score = Conv(
-                len(sizes) * self.num_planes,
+                len(sizes) * self.num_outputs,
                 1,
                 kernel_init=nn.initializers.normal(0.01),
                 bias_init=_prior(0.01),
@@ -86,7 +86,7 @@ class ProposalHead(nn.Module):
                 len(sizes) * 4, 1, kernel_init=nn.initializers.zeros, name=f"offsets{stride}"
             )
             anchors.append(anchor_grid(sizes, (height, width), stride))
-            logits.append(score(x).reshape(batch, -1, self.num_planes))
+            logits.append(score(x).reshape(batch, -1, self.num_outputs))
             offsets.append(move(x).reshape(batch, -1, 4))
         return jnp.concatenate(anchors), Predictions(
             jnp.concatenate(logits, axis=1, dtype=jnp.float32),
@@ -100,7 +100,7 @@ class BoxPredictor(nn.Module):
     The fifth stage tells what a box holds; the fine grid tells where its edges are.
     """
 
-    num_planes: int
+    num_outputs: int
     features: int = 256
 
     @nn.compact
@@ -117,7 +117,7 @@ class BoxPredictor(nn.Module):
         x = nn.relu(nn.Dense(self.features, dtype=dtype, name="hidden1")(x))
         x = nn.relu(nn.Dense(self.features, dtype=dtype, name="hidden2")(x))
         logits = nn.Dense(
-            self.num_planes,
+            self.num_outputs,
             kernel_init=nn.initializers.normal(0.01),
             bias_init=_prior(0.05),
             name="scores",

@@ -20,14 +20,14 @@ LossSums = tuple[Float[Array, " batch"], Int[Array, " batch"]]
 def score_loss(
     predictions: Predictions,
     targets: Targets,
-    graded: Bool[Array, "batch classes"],
+    annotated: Bool[Array, "batch classes"],
     *,
     focus: float,
 ) -> LossSums:
     """Sums the annotated classes' focal loss (Lin et al., 2017). `focus` 0 is cross-entropy."""
-    present = jax.nn.one_hot(targets.labels - 1, graded.shape[-1])
+    present = jax.nn.one_hot(targets.labels - 1, annotated.shape[-1])
     losses = optax.sigmoid_focal_loss(predictions.logits, present, gamma=focus)
-    trained = targets.counted[..., None] & graded[:, None]
+    trained = targets.counted[..., None] & annotated[:, None]
     return _sums(jnp.where(trained, losses, 0), targets)
 
 

@@ -14,7 +14,7 @@ from drjax.models.faster_rcnn.anchors import FIRST_CELL_CENTRE, STRIDES, AnchorS
 from drjax.models.faster_rcnn.heads import BoxPredictor, FeaturePyramid, Predictions, ProposalHead
 from drjax.models.faster_rcnn.losses import LossSums, offset_loss, per_positive, score_loss
 from drjax.models.faster_rcnn.selection import Detections, select_detections, select_proposals
-from drjax.models.faster_rcnn.targets import graded_truth, match_anchors, sample_regions
+from drjax.models.faster_rcnn.targets import annotated_truth, match_anchors, sample_regions
 from drjax.ops.boxes import box_centres, box_sizes, centred_boxes
 from drjax.ops.roi_align import roi_align
 
@@ -134,7 +134,7 @@ class FasterRCNN(nn.Module):
     ) -> dict[str, LossSums]:
         """Returns each image's part of `losses`, so that a batch can be taken in parts."""
         graded = jnp.asarray(graded, bool)
-        truth = jax.vmap(graded_truth)(boxes, labels, graded)
+        truth = jax.vmap(annotated_truth)(boxes, labels, graded)
         maps, anchors, anchor_predictions = self._first_stage(images)
         anchor_targets = jax.vmap(partial(match_anchors, anchors))(truth)
 

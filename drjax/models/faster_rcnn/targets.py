@@ -35,14 +35,16 @@ class Targets(NamedTuple):
     counted: Bool[Array, "*batch boxes"]
 
 
-def graded_truth(
-    boxes: Float[Array, "truths 4"], labels: Int[Array, " truths"], graded: Bool[Array, " classes"]
+def annotated_truth(
+    boxes: Float[Array, "truths 4"],
+    labels: Int[Array, " truths"],
+    annotated: Bool[Array, " classes"],
 ) -> Truth:
-    """Turns empty boxes and those of ungraded classes into padding."""
+    """Turns empty boxes and those of unannotated classes into padding."""
     # One more slot, so that there is a best match to take even when no box is given.
     boxes = jnp.pad(boxes.astype(jnp.float32), ((0, 1), (0, 0)))
     labels = jnp.pad(labels.astype(jnp.int32), (0, 1))
-    real = (labels > 0) & graded[labels - 1] & (box_sizes(boxes) > 0).all(-1)
+    real = (labels > 0) & annotated[labels - 1] & (box_sizes(boxes) > 0).all(-1)
     return Truth(jnp.where(real[:, None], boxes, 0), jnp.where(real, labels, 0))
 
 

@@ -29,13 +29,20 @@ def find(top: Traversable) -> Dataset | None:
     roots = sorted({path.parent for path in marks})
     if len(roots) > 1:
         raise DrjaxError(f"Both {roots[0]} and {roots[1]} in {top} hold a data set. Give one.")
-    inside = roots[0] if roots else PurePosixPath()
+    inside = roots[0] if roots else _wrapper(files)
     root = top.joinpath(*inside.parts) if inside.parts else top
     outside = [str(file) for path, file in files.items() if not path.is_relative_to(inside)]
     own = files_below(root) if inside.parts else files
     if manifests:
         return _read(root, own, Manifest(root, files[manifests[0]]), outside)
     return _read(root, own, None, outside)
+
+
+def _wrapper(files: Files) -> PurePosixPath:
+    """Finds a folder such as a zip's `DR_annotations`, which holds all files and so is no role."""
+    tops = {path.parts[0] if path.parent.name else "" for path in files}
+    place = place_of(PurePosixPath(*tops, "file")) if len(tops) == 1 else None
+    return PurePosixPath(*tops) if place and place.role and not place.split else PurePosixPath()
 
 
 def read_manifest(root: Traversable, file: Traversable) -> Dataset | None:
@@ -61,21 +68,26 @@ def _read(
             return None
         entries = table.entries(folders.entries, problems) if table else folders.entries
         accounted = folders.accounted
-    unmarked = [entry.path for entry in entries if not (entry.annotations or entry.unannotated)]
-    unused = _unused(files, entries, {*accounted, *legends}, table)
+    folders_of_indexed = {at for e in entries if e.indexed for at in e.indexed[0].parents}
+    legends = {path: each for path, each in legends.items() if path.parent in folders_of_indexed}
     # A row with a fault uses none of its files, which says nothing about them.
-    problems += [] if table and problems else unread_annotations(unused, unmarked)
-    if not (table and table.lists_masks):
-        entries = _of_masked_splits(entries)
+    if not (table and problems):
         unused = _unused(files, entries, {*accounted, *legends}, table)
+        problems += unread_annotations(unused, [e.path for e in entries if e.passes_for_healthy])
+    if not (table and table.lists_masks):
+        entries = _of_masked_splits([entry for entry in entries if table or not entry.is_unlisted])
+    unused = _unused(files, entries, {*accounted, *legends}, table)
     for path in () if table else unused:
         if path.suffix.lower() == ".csv" and not path.parent.name:
             _log.warning("%s is not read. If it lists patients or splits, give it as --data.", path)
     found = [*(table.classes if table else ()), *(c for entry in entries for c in entry.classes)]
     maker = SampleMaker(root, declared, legends, found, problems)
-    samples = maker.samples(entries) if entries else []
+    checks_patients = bool(table and table.checks_patients)
+    samples = maker.samples(entries, checks_patients=checks_patients) if entries else []
     if not (entries and maker.classes):
-        raise Problems(problems or [f"{root} has no photos with masks of a graded class."])
+        raise Problems(
+            problems or [f"{root} has no photos with masks of a class that is not ungraded."]
+        )
     return Dataset(NAME, maker.classes, samples, problems, [*map(str, unused.values()), *outside])
 
 

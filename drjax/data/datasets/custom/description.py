@@ -1,5 +1,6 @@
 """What a data set declares of itself: dataset.toml, and the legends that annotation tools write."""
 
+import contextlib
 import csv
 import dataclasses
 import fnmatch
@@ -91,16 +92,11 @@ def tool_legends(files: Files) -> dict[PurePosixPath, Legend]:
     """Reads the legends that annotation tools left, each for the masks below its folder."""
     legends = {}
     for path in (path for path in files if path.name.lower() in _TOOL_LEGENDS):
-        try:
+        # Other tools use these names too, and such a file is then reported as unused.
+        with contextlib.suppress(ValueError, TypeError, AttributeError):
             text = read_file(files[path]).decode("utf-8-sig")
-            legend = _legend(_TOOL_LEGENDS[path.name.lower()](text))
-        except (ValueError, TypeError, AttributeError) as error:
-            raise DrjaxError(
-                f"Can't read the legend {files[path]}: {error}. Export it again, or add it to "
-                f"`ignore` in {FILE}."
-            ) from error
-        if legend:
-            legends[path] = legend
+            if legend := _legend(_TOOL_LEGENDS[path.name.lower()](text)):
+                legends[path] = legend
     return legends
 
 
@@ -125,6 +121,10 @@ def _roboflow(text: str) -> Iterator[tuple[int, str]]:
         yield int(level), name
 
 
+def _labelme(text: str) -> Iterator[tuple[int, str]]:
+    return enumerate(name for name in text.splitlines() if name.strip() not in ("", "__ignore__"))
+
+
 def _nnunet(text: str) -> Iterator[tuple[int, str]]:
     content = json.loads(text)
     labels = content.get("labels") if isinstance(content, dict) else None
@@ -139,5 +139,6 @@ def _nnunet(text: str) -> Iterator[tuple[int, str]]:
 _TOOL_LEGENDS: dict[str, Callable[[str], _Meanings]] = {
     "labelmap.txt": _cvat,
     "_classes.csv": _roboflow,
+    "class_names.txt": _labelme,
     "dataset.json": _nnunet,
 }

@@ -1,6 +1,7 @@
 """Pairs photos with their masks and outlines, by the names of their files and folders."""
 
 import dataclasses
+import functools
 import itertools
 import re
 import unicodedata
@@ -12,10 +13,17 @@ from pathlib import PurePosixPath
 from drjax._io.files import read_file
 from drjax.classes import CLASSES, is_disc, kind
 from drjax.data.datasets.custom.places import MASK, PHOTO, SPLIT_NAMES, is_generic, place_of
-from drjax.data.datasets.custom.polygons import Outlines, read_outlines
+from drjax.data.datasets.custom.polygons import Outlines, are_boxes, read_outlines
 from drjax.data.datasets.patients import EYE
 from drjax.data.listing import Files, is_image, may_be_photo
 from drjax.errors import DrjaxError, noting
+
+# Folders such as `fov_masks` and `unlabelled_images`, which hold no part of a data set.
+_BESIDE_THE_SET = re.compile(
+    r"fov|roi|field|un(labell?ed|annotated|graded)|(pre)?processed|cropped|resized|augmented"
+    r"|overlay|preview|thumbnail",
+    re.IGNORECASE,
+)
 
 
 @dataclasses.dataclass
@@ -25,6 +33,7 @@ class PhotoFiles:
     Attributes:
         parts: further masks of a class, which are numbered.
         patient: as a manifest gives it.
+        is_unlisted: whether the COCO files leave it out, so that nobody has looked at it.
     """
 
     path: PurePosixPath
@@ -36,6 +45,13 @@ class PhotoFiles:
     outlines: list[Outlines] = dataclasses.field(default_factory=list)
     patient: str = ""
     unannotated: list[str] = dataclasses.field(default_factory=list)
+    is_unlisted: bool = False
+
+    @property
+    def passes_for_healthy(self) -> bool:
+        """Whether nothing speaks of its lesions. A mask of its disc does not."""
+        has_lesion_mask = not all(map(is_disc, self.classes))
+        return not (has_lesion_mask or self.indexed or self.outlines or self.unannotated)
 
     @property
     def annotations(self) -> list[Traversable]:
@@ -53,6 +69,11 @@ class PhotoFiles:
 def plain(name: str) -> str:
     """Returns a key that is the same in any letter case, and however accents are encoded."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def endings_of(path: PurePosixPath) -> list[str]:
+    """Returns the keys of a path, and of what is left of it without its first folders."""
+    return [plain("/".join(path.parts[start:])) for start in range(len(path.parts))]
 
 
 def stems_in(stem: str) -> list[str]:
@@ -96,18 +117,26 @@ class Folders:
         return kind(name) in CLASSES or kind(name) in self._declared
 
     def _photos_and_masks(self) -> tuple[list[PurePosixPath], list[PurePosixPath]]:
-        """Photos are those of the image folders, or else all images that are no masks."""
+        """Sorts the images. Photos are those of the image folders, or else all but the masks."""
         roles = {
             path: place_of(path).role
             for path, file in self._files.items()
             if is_image(path.name) or (place_of(path).role != MASK and may_be_photo(file))
         }
+        aside = {p for p in roles if _BESIDE_THE_SET.fullmatch(place_of(p).qualifier)}
+        with_plain_folder = {role for path, role in roles.items() if path not in aside}
+        roles = {p: r for p, r in roles.items() if p not in aside or r not in with_plain_folder}
         neighbours = {(path.parent, plain(path.stem)): path for path in roles}
         wanted = PHOTO if PHOTO in roles.values() else None
+        in_class_folders = {p for p in roles if any(map(self._is_class, _folders(p)))}
+        elsewhere = {plain(p.stem) for p in roles.keys() - in_class_folders if not roles[p]}
         photos, masks = [], []
         for path, role in roles.items():
-            # As in `EX/` beside `images/`.
-            in_class_folder = wanted and not role and any(map(self._is_class, _folders(path)))
+            # As in `EX/` beside `images/` or beside its photos. e-ophtha's `EX/` holds photos.
+            has_photo = wanted or (
+                plain(path.stem) in elsewhere and "jp" not in path.suffix.lower()
+            )
+            in_class_folder = has_photo and not role and path in in_class_folders
             if role == MASK or in_class_folder or self._lies_beside_its_photo(path, neighbours):
                 masks.append(path)
             elif role == wanted:
@@ -120,9 +149,13 @@ class Folders:
         for stem in stems_in(path.stem)[1:]:
             if photo := neighbours.get((path.parent, plain(stem))):
                 rest = path.stem[len(stem) + 1 :]
-                # `12_OD.jpg` beside `12.jpg` is a right eye.
+                if rest.lower().endswith("mask"):
+                    return True
+                if path.suffix.lower() != photo.suffix.lower() and "jp" in photo.suffix.lower():
+                    return self._is_class(rest) or not re.match(rf"\d|{EYE}(?![a-z])", rest)
+                # `12_OD.png` beside `12.png` is a right eye.
                 is_eye = rest.lower() == "od" and path.suffix == photo.suffix
-                return rest.lower().endswith("mask") or (self._is_class(rest) and not is_eye)
+                return self._is_class(rest) and not is_eye
         return False
 
     def _stem_of(self, photo: PurePosixPath) -> str:
@@ -133,7 +166,7 @@ class Folders:
         return plain(photo.stem.removesuffix("_0000") if place_of(photo).is_nnunet else photo.stem)
 
     def _class_folders(self, mask: PurePosixPath) -> list[str]:
-        """A folder that holds no photos names a class, perhaps after a number."""
+        """Returns the classes that a mask's folders name, which are those that hold no photos."""
         place = place_of(mask)
         named = [
             folder
@@ -230,40 +263,53 @@ class Folders:
             for name in self._class_folders(path):
                 scopes[name].add(place_of(path).scope)
         for entry, name in itertools.product(self.entries, scopes):
-            if scopes[name].isdisjoint(entry.path.parents):
+            named = set(map(kind, _folders(entry.path))) & set(map(kind, scopes))
+            if scopes[name].isdisjoint(entry.path.parents) or (named and kind(name) not in named):
                 entry.unannotated.append(name)
 
     def _add_outlines(self) -> None:
-        is_coco, by_path = False, {plain(str(entry.path)): entry for entry in self.entries}
+        has_masks = any(entry.annotations for entry in self.entries)
         for path in (path for path in self._files if path.suffix.lower() == ".json"):
             faults: list[str] = []
             with noting(faults):
-                for outlines in read_outlines(self._files[path]):
-                    is_coco |= outlines.is_coco
+                found = read_outlines(self._files[path])
+                # Boxes beside masks were made from them.
+                for outlines in () if has_masks and are_boxes(found) else found:
                     with noting(faults):
-                        self._drawn_photo(path, outlines, by_path).outlines.append(outlines)
+                        self._drawn_photo(path, outlines).outlines.append(outlines)
             self._problems += faults
             self.accounted.update([path] if faults else [])
-        if is_coco and not any(e.masks or e.parts or e.indexed for e in self.entries):
-            # COCO lists healthy photos too, so nobody has looked at the others.
-            self.entries = [entry for entry in self.entries if entry.outlines] or self.entries
+        coco = [each for entry in self.entries for each in entry.outlines if each.is_coco]
+        names = sorted({name for each in coco for name in each.shapes})
+        # COCO lists healthy photos too, so nobody has looked at the others.
+        for entry in self.entries if coco else ():
+            if not (entry.outlines or entry.indexed):
+                entry.is_unlisted, own = not entry.annotations, set(map(kind, entry.classes))
+                entry.unannotated += [name for name in names if kind(name) not in own]
 
-    def _drawn_photo(
-        self, path: PurePosixPath, outlines: Outlines, by_path: dict[str, PhotoFiles]
-    ) -> PhotoFiles:
+    def _drawn_photo(self, path: PurePosixPath, outlines: Outlines) -> PhotoFiles:
         given = PurePosixPath(outlines.photo.replace("\\", "/"))
         words = re.findall("[a-z]+", path.stem.lower()) if outlines.is_coco else []
         split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
         # LabelMe's file keeps its photo's name when both are renamed.
         entry = None if outlines.is_coco else self._photo_of(path, path.stem, outlines.file)
-        near = (plain(str(base / given)) for base in path.parents)
-        entry = entry or next((by_path[key] for key in near if key in by_path), None)
+        for ending in (*(base / given for base in path.parents), given):
+            if not entry and len(fitting := self._by_ending.get(plain(str(ending)), [])) == 1:
+                entry = fitting[0]
         for folder in (path.parent / (split or "") / given.parent.name, path.parent):
             entry = entry or self._photo_of(folder / given.name, given.stem, outlines.file)
         if entry is None:
             raise DrjaxError(f"{outlines.file} marks {outlines.photo}, which is not there. Add it.")
         entry.split = entry.split or split
         return entry
+
+    @functools.cached_property
+    def _by_ending(self) -> dict[str, list[PhotoFiles]]:
+        endings = defaultdict(list)
+        for entry in self.entries:
+            for ending in endings_of(entry.path):
+                endings[ending].append(entry)
+        return endings
 
     def _read_split_lists(self) -> None:
         """Reads CVAT's lists of each split's photos."""

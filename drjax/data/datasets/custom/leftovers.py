@@ -32,17 +32,20 @@ def unread_annotations(unused: Files, unmarked: Iterable[PurePosixPath]) -> list
     for path, file in unused.items():
         advice = "or if it marks nothing, add it to `ignore` in dataset.toml."
         unread = f"{file} is in a format that drjax doesn't read"
-        if place_of(path).role == MASK and path.suffix.lower() in _OTHER_MASK_FORMATS:
+        # LabelMe's converter writes each mask as a PNG too.
+        is_mask = place_of(path).role == MASK and path.parent.name != "SegmentationClass"
+        if is_mask and path.suffix.lower() in _OTHER_MASK_FORMATS:
             problems.append(f"{unread}. Save it as PNG, {advice}")
         elif by_stem and (photo := _photo_named(path, file, by_stem)):
             if is_image(path.name):
+                change = "Put it with the other masks and list it in any manifest"
                 problems.append(
-                    f"{file} is not used, but may mark {photo}, which has no mask. Move it into a "
-                    f"folder named masks, {advice}"
+                    f"{file} is not used, but may mark {photo}, which has no lesion mask. "
+                    f"{change}, {advice}"
                 )
             else:
                 problems.append(
-                    f"{unread}, or is damaged, but may mark {photo}, which has no mask. Export it "
+                    f"{unread}, or is damaged, but may mark {photo}, which has no lesion mask. Export it "
                     f"as PNG masks, COCO or LabelMe, {advice}"
                 )
     return problems
@@ -54,7 +57,9 @@ def _photo_named(
     names = [] if path.suffix.lower() in _PROSE else [*stems_in(path.stem), path.parent.name]
     if path.suffix.lower() in _LISTS_OF_SHAPES:
         words = re.findall(r"[^\"'<>/\\\n]+", read_file(file).decode(errors="replace"))
-        names += [word.rpartition(".")[0] for word in words if is_image(word)]
+        stems = [word.rpartition(".")[0] for word in words if is_image(word)]
+        # Label Studio puts a code and a hyphen before each name.
+        names += [*stems, *(stem.partition("-")[2] for stem in stems)]
     return next((by_stem[plain(name)][0] for name in names if plain(name) in by_stem), None)
 
 

@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 
 from drjax._io.files import read_file
 from drjax.classes import CLASSES, kind
-from drjax.data.datasets.custom.folders import PhotoFiles, plain
+from drjax.data.datasets.custom.folders import PhotoFiles, endings_of, plain
 from drjax.data.datasets.custom.places import MASK, SPLIT_NAMES, place_of
 from drjax.data.listing import Files, files_below, is_image
 from drjax.errors import DrjaxError, noting
@@ -58,6 +58,9 @@ class Manifest:
         self._root, self.file = root, file
         header, self._rows = _table(file)
         self._columns, self.classes = _meanings(header, [row for _, row in self._rows], file)
+        # Checksums hold the patients of these titles alone, since stored runs knew no others.
+        title = header[self._columns["patient"]] if "patient" in self._columns else ""
+        self.checks_patients = bool(re.fullmatch(r"(?i)(patient|subject)([ _]?id)?", title))
         of_masks = [*self.classes.values(), *(i for m, i in self._columns.items() if m == "mask")]
         self.lists_masks = any(_is_path(row[i]) for _, row in self._rows for i in of_masks)
 
@@ -116,9 +119,8 @@ class Manifest:
     def _by_ending(self) -> dict[tuple[str, bool], list[PurePosixPath]]:
         endings = defaultdict(list)
         for path in (path for path in self._files if is_image(path.name)):
-            tails = ["/".join(path.parts[start:]) for start in range(len(path.parts))]
-            for tail in (*tails, path.stem):
-                endings[plain(tail), place_of(path).role == MASK].append(path)
+            for ending in (*endings_of(path), plain(path.stem)):
+                endings[ending, place_of(path).role == MASK].append(path)
         return endings
 
 

@@ -13,7 +13,9 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_MASK_WORDS = "masks?|labels?|annotations?|gt|ground[ _-]?truths?|segmentations|segmentationclass"
+_MASK_WORDS = (
+    "masks?|labels?|annotations?|gt|ground[ _-]?truths?|segmentations|segmentationclass(?:png)?"
+)
 # As in `masks`, `HE_masks`, nnU-Net's `imagesTr` and e-ophtha's `Annotation_EX`.
 _ROLE = re.compile(
     rf"(?:(?P<before>.+?)[ _-])??(?:(?P<photo>images?|imgs?|photos?|jpegimages)|{_MASK_WORDS})"
@@ -31,7 +33,7 @@ class Place(NamedTuple):
 
     Attributes:
         others: the folders that name neither a role nor a split, and classes of IDRiD's in those.
-        qualifier: any other word beside a mask folder's role, which may be a class.
+        qualifier: any other word beside a folder's role. For masks it may be a class.
         scope: for e-ophtha's layout, the folder whose photos alone were searched for that class.
     """
 
@@ -60,24 +62,25 @@ def _place(folders: tuple[str, ...]) -> Place:
 
 
 def _below(place: Place, folder: str, above: tuple[str, ...]) -> Place:
-    first, *rest = re.split(r"[ _-]", folder.lower())
-    found = _ROLE.fullmatch(folder)
-    if first in SPLIT_NAMES and (found or rest in ([], ["set"])):
-        place = place._replace(split=SPLIT_NAMES[first])
-    elif not found:
+    # As in `train`, `test_data`, `train_EX_masks` and `images_train`.
+    words = re.split(r"[ _-]", folder)
+    if splits := [at for at in (0, len(words) - 1) if words[at].lower() in SPLIT_NAMES]:
+        split = SPLIT_NAMES[words.pop(splits[0]).lower()]
+        if (rest := "_".join(words)).lower() in ("", "set", "data"):
+            return place._replace(split=split)
+        if _ROLE.fullmatch(rest):
+            place, folder = place._replace(split=split), rest
+    if not (found := _ROLE.fullmatch(folder)):
         return place._replace(others=(*place.others, folder))
-    if not found:
-        return place
-    word = "" if first in SPLIT_NAMES else found["before"] or found["after"] or ""
-    if word.lower() in SPLIT_NAMES:
-        place, word = place._replace(split=SPLIT_NAMES[word.lower()]), ""
+    word = found["before"] or found["after"] or ""
     if found["nnunet"]:
         split = "train" if found["nnunet"].lower() == "tr" else "test"
         place = place._replace(split=split, is_nnunet=True)
     if word and (place.role == MASK or kind(word) in CLASSES):
         place, word = place._replace(others=(*place.others, word)), ""
-        if found["after"] and first == "annotation":
+        if found["after"] and folder.lower().startswith("annotation"):
             place = place._replace(scope=PurePosixPath(*above))
-    if found["photo"]:
-        return place._replace(role=PHOTO, qualifier="")
+    # `mask_images` holds masks.
+    if found["photo"] and not re.fullmatch(_MASK_WORDS, word, re.IGNORECASE):
+        return place._replace(role=PHOTO, qualifier=word)
     return place._replace(role=MASK, qualifier="" if is_generic(word) else word)

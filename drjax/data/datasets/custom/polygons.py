@@ -79,6 +79,12 @@ def read_outlines(file: Traversable) -> list[Outlines]:
         raise DrjaxError(f"Can't read {file}: {_cause(error)}. Export it again.") from error
 
 
+def are_boxes(found: Sequence[Outlines]) -> bool:
+    """Says whether these are of a COCO file for detection, which outlines nothing."""
+    shapes = (shape for each in found for of_class in each.shapes.values() for shape in of_class)
+    return all(each.is_coco for each in found) and not any(s["segmentation"] for s in shapes)
+
+
 def _cause(error: Exception) -> str:
     return f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
 
@@ -95,7 +101,9 @@ def _coco(file: Traversable, content: Mapping[str, Any]) -> list[Outlines]:
             raise ValueError(f"annotation {each.get('id')} has an unknown image or category")
         outline = {"segmentation": each.get("segmentation")}
         shapes[each["image_id"]][names[each["category_id"]]].append(outline)
-    sizes = {i["id"]: (i.get("height"), i.get("width")) for i in content["images"]}
+    sizes = {
+        i["id"]: (int(i.get("height") or 0), int(i.get("width") or 0)) for i in content["images"]
+    }
     return [
         Outlines(file, str(i["file_name"]), sizes[i["id"]], shapes[i["id"]], _draw_coco, True)
         for i in content["images"]

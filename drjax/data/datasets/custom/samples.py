@@ -23,8 +23,8 @@ from drjax.data.datasets.patients import EYE, guess_patients
 from drjax.data.masks import Legend, decode_classes, decode_mask
 from drjax.errors import DrjaxError, noting, unknown
 
-# A checksum holds the patient that this finds, as in 12_left, 12-OD_2, 12R and 12/right. A stored
-# run knows its data by checksums, so they can't follow `guess_patients` as it improves.
+# Stored runs know their data by checksums, which hold a patient's name. So checksums take it by
+# this fixed pattern, as in 12_left and 12/right, and not from `guess_patients`, which may improve.
 _BEFORE_THE_EYE = re.compile(rf"^(.+?)(?:[ _/-]|(?<=\d)){EYE}(?:[ _-]?\d+)?$")
 
 
@@ -67,7 +67,8 @@ class SampleMaker:
         self._decode = functools.partial(decode_mask, legend=self._respelt(declared.named_levels))
         self._palettes: dict[tuple[int, ...], tuple[int, Traversable]] = {}
 
-    def samples(self, entries: Sequence[PhotoFiles]) -> list[Sample]:
+    def samples(self, entries: Sequence[PhotoFiles], *, checks_patients: bool) -> list[Sample]:
+        """Makes the samples. `checks_patients` puts a manifest's patients in their checksums."""
         bare = (e.indexed[1] for e in entries if e.indexed and not self._legend_of(e.indexed[0]))
         if example := next(bare, None):
             self._problems.append(
@@ -85,7 +86,7 @@ class SampleMaker:
             entries, _names(entries), self._patients(entries), strict=True
         ):
             with noting(self._problems):
-                sample = self._sample(entry, name)
+                sample = self._sample(entry, name, entry.patient if checks_patients else "")
                 samples.append(dataclasses.replace(sample, name=name, patient=patient))
         return sorted(samples, key=lambda sample: (sample.split, sample.name))
 
@@ -105,13 +106,13 @@ class SampleMaker:
                 )
         return [given or guess for given, guess in zip(listed, found, strict=True)]
 
-    def _sample(self, entry: PhotoFiles, name: str) -> Sample:
+    def _sample(self, entry: PhotoFiles, name: str, patient: str) -> Sample:
         if lacking := [each for each in entry.unannotated if kind(each) not in self._spelt]:
             raise DrjaxError(
                 f"{entry.path} has the ungraded class {lacking[0]!r}, which the data set lacks."
             )
         masks: dict[str, Traversable] = {}
-        for class_name, file in self._graded(entry.masks):
+        for class_name, file in self._kept(entry.masks):
             if class_name in masks:
                 raise DrjaxError(f"{file} and {masks[class_name]} mark the same. Remove one.")
             masks[class_name] = file
@@ -124,9 +125,7 @@ class SampleMaker:
             if kind(each) in left_out or (is_disc(each) and not has_disc)
         ]
         above, levels = place_of(entry.path).others, self._declared.legend
-        patient = entry.patient or self._declared.patient_of(
-            above, entry.path.stem, _BEFORE_THE_EYE
-        )
+        patient = patient or self._declared.patient_of(above, entry.path.stem, _BEFORE_THE_EYE)
         facts = {"name": name, "patient": patient, "ungraded": unannotated}
         return sample_of_files(
             entry.photo,
@@ -140,21 +139,23 @@ class SampleMaker:
         )
 
     def _layers(self, entry: PhotoFiles, masks: Mapping[str, Traversable]) -> list[Layer]:
-        layers = [class_layer(*part, self._decode) for part in self._graded(entry.parts)]
+        layers = [class_layer(*part, self._decode) for part in self._kept(entry.parts)]
+        masked = set(masks)
         if entry.indexed and (legend := self._legend_of(entry.indexed[0])):
-            return [self._indexed_layer(entry.indexed[1], legend), *layers]
+            layers.insert(0, self._indexed_layer(entry.indexed[1], legend))
+            masked.update(classes_in([legend]))
         for outlines in entry.outlines:
             # A mask beside outlines of its class was made from them, and perhaps corrected since.
             spelling = {
                 name: spelt
                 for name in outlines.shapes
-                for spelt, _ in self._graded([(name, outlines.file)])
-                if spelt not in masks
+                for spelt, _ in self._kept([(name, outlines.file)])
+                if spelt not in masked
             }
             layers += [outlines.layer(spelling)] if spelling else []
         return layers
 
-    def _graded(self, masks: Iterable[tuple[str, Traversable]]) -> list[tuple[str, Traversable]]:
+    def _kept(self, masks: Iterable[tuple[str, Traversable]]) -> list[tuple[str, Traversable]]:
         """Returns the files of the classes that are kept, under the data set's spelling."""
         kept = []
         for name, file in masks:
@@ -203,7 +204,7 @@ class SampleMaker:
                     name = f"#{bytes(colour).hex()}"
                     raise DrjaxError(
                         f"{file} has the colour {name} at index {index}, and {other} at {first}. "
-                        f'Say what each means in {FILE}, as in: legend = {{ "{name}" = "MA" }}'
+                        f'Say what each means in {FILE}, as in: legend = {{ "{name}" = "CLASS" }}'
                     )
 
 
