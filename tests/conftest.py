@@ -8,6 +8,13 @@ from tests.trees import write_healthy, write_idrid
 _REAL_IDRID = os.environ.get("DRJAX_DATA")
 
 
+def pytest_runtest_setup(item):
+    """Most tests run tiny programs once, which takes far less time than optimising them."""
+    is_plain = item.get_closest_marker("optimised") is None
+    jax.config.update("jax_disable_most_optimizations", is_plain)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(is_plain)
+
+
 @pytest.fixture(scope="session")
 def real_idrid():
     if not _REAL_IDRID:

@@ -14,6 +14,7 @@ def run(*arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True)
 
 
+@pytest.mark.optimised
 @pytest.mark.slow  # CI checks that on the wheel.
 def test_the_demo_learns_and_is_scored_on_held_out_photos(tmp_path):
     run("-m", "drjax.train", "--config=demo", cwd=tmp_path)
@@ -60,7 +61,7 @@ def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
         (train, ["--config=fcn", "--config.train.stpes=1"], "Did you mean 'steps'?"),
         (train, ["--config=fcn", "--config.train.steps=0"], "greater than 0"),
         (train, ["--config=unet", "--config.model.options.encodr=plain"], "'encoder'?"),
-        (train, ["--config=unet", "--config.model.options.encoder=vgg"], "'vgg16' or 'plain'"),
+        (train, ["--config=unet", "--config.model.options.encoder=vgg"], "Set encoder='vgg16'"),
         (train, ["--config=deeplab", "--config.crf.options.colour_sigma=0"], "colour_sigma"),
         (train, ["--config=fcn", "--config.optimizer.options.nesterov=flase"], "true or false"),
         (evaluate, ["--model=x"], "--out"),
@@ -112,7 +113,7 @@ print(*sys.modules)
     [
         ("prediction", {"tensorflow_datasets", "grain", "orbax.checkpoint", "matplotlib"}),
         ("comparison", {"tensorflow_datasets", "grain", "flax", "matplotlib"}),
-        ("training.logs; drjax.training.logs._tensorboard()", {"torch"}),
+        ("training", {"tensorflow_datasets", "torch"}),
     ],
 )
 def test_a_command_starts_without_the_libraries_that_it_does_not_need(module, unneeded):

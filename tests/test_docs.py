@@ -21,6 +21,8 @@ def run(snippets):
     return namespace
 
 
+@pytest.mark.slow
+@pytest.mark.optimised
 def test_the_library_pages_snippets_run(shared_idrid, empty_cache, tmp_path, monkeypatch):
     shutil.make_archive(
         empty_cache / "downloads/manual/A. Segmentation", "zip", shared_idrid.parent
@@ -35,6 +37,7 @@ def test_fine_tuning_and_scoring_take_25_lines():
     assert len(SNIPPETS[2].splitlines()) <= 25
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_the_snippets_of_the_released_manual_still_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

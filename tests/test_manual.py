@@ -20,6 +20,7 @@ WRITES = {"predict": "report.html", "evaluate": "metrics.json", "study": "study.
 WRITES |= {"prepare": "prepare.json", "compare": "comparison.html", "export": "bundle.json"}
 
 
+@pytest.mark.slow
 def test_every_runnable_command_runs_in_its_pages_order(shared_idrid, tmp_path, monkeypatch):
     at_toy_size(monkeypatch, tmp_path / "tiny")
     monkeypatch.chdir(tmp_path)

@@ -45,17 +45,17 @@ def lock_or_refuse(lock: Path, refusal: str) -> contextlib.AbstractContextManage
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, is_state: bool = False) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` if the block ends well.
 
-    In a guarded folder it refuses to replace a foreign file.
+    In a guarded folder it refuses to replace a foreign file, unless that `is_state` of a run.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     # Not the whole name, which may be as long as names can be.
     temporary = path.with_name(f".unfinished.{fingerprint([path.name])}{path.suffix}")
     try:
         yield temporary
-        if ledger := ledger_of(path):
+        if not is_state and (ledger := ledger_of(path)):
             if ledger.is_foreign(path) and not filecmp.cmp(path, temporary, shallow=False):
                 ledger.protect([path])
             ledger.note(path, temporary)

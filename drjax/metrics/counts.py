@@ -1,10 +1,10 @@
 """The pixel counts that add up over batches and photos, and the scores that follow from them."""
 
+import dataclasses
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +19,8 @@ from drjax.ops.labels import label_map
 Labels = UInt8[Array, "*pixels"]
 
 
-@flax.struct.dataclass
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
 class Counts:
     """Pixel counts of a batch. `+` adds them on the host in int64, since int32 would overflow.
 

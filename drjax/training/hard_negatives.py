@@ -44,7 +44,7 @@ def mine(step: int, folder: Path, predictor: Predictor, sampler: Sampler) -> Har
     ours = list(in_threads(search, hosts.share(sampler.healthy), jax.local_device_count()))
     places = np.concatenate([frame for part in hosts.gather(ours) for frame in part])
     if hosts.is_main():
-        with replacing(path) as temporary:
+        with replacing(path, is_state=True) as temporary:
             np.save(temporary, places)
     return places
 

@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from drjax._io.console import console
-from drjax._io.files import write_bytes
+from drjax._io.files import replacing
 from drjax.errors import DrjaxError
 from drjax.training.memory import SCALE_DOWN
 
@@ -26,7 +26,8 @@ class RunLog:
         self._folder = folder
         for path in (folder / LOG, folder / TIMES):
             kept = (_line(entry) for entry in _entries(path) if entry["step"] <= resumed_step)
-            write_bytes(path, "".join(kept).encode())
+            with replacing(path, is_state=True) as staged:
+                staged.write_text("".join(kept))
         # Imported here, since it loads PyTorch if that is installed.
         from tensorboardX import SummaryWriter
 

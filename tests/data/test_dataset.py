@@ -177,6 +177,7 @@ def test_synthetic_photos_are_seeded_and_hold_every_class():
     np.testing.assert_array_equal(dataset.samples[3].read_image(), synthetic.draw(3)[0])
 
 
+@pytest.mark.slow
 def test_the_real_idrid(real_idrid):
     samples = open_dataset(real_idrid).samples
     assert [sample.split for sample in samples] == ["train"] * 54 + ["test"] * 27

@@ -19,6 +19,7 @@ from drjax.metrics import Scorer
 from tests.helpers import saved
 from tests.trees import diseased_sample
 
+pytestmark = pytest.mark.optimised
 SAMPLE = Image.open(shipped.SAMPLE_PHOTO)
 
 

@@ -114,7 +114,7 @@ def test_a_frame_too_large_for_memory_is_tiled_and_its_lesions_counted_once(monk
         {"classes": []},
         {"classes": ["MA", "MA", "EX", "SE", "OD"]},
         {"model": {"network": "FCN", "head": "sigmoid"}},
-        {"model": {"network": "SegNet", "options": {"width": 4, "depth": 1}}},
+        {"model": {"network": "Simple", "options": {"width": 8, "depth": 1}, "head": "sigmoid"}},
     ],
 )
 def test_a_card_that_does_not_describe_its_weights_is_refused_as_damaged(tmp_path, change):

@@ -14,6 +14,7 @@ from drjax.measures.gradability import fault_of_picture
 from drjax.prediction import predict_photos
 from tests.trees import save
 
+pytestmark = pytest.mark.optimised
 PHOTO = np.asarray(Image.open(shipped.SAMPLE_PHOTO))
 
 

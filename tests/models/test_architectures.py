@@ -17,6 +17,7 @@ def test_parameter_counts(model, millions):
     assert round(sum(x.size for x in jax.tree.leaves(shapes["params"])) / 1e6, 1) == millions
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", ["Simple", "FCN", "UNet", "SegNet", "DeepLabV3Plus", "LesionNet"])
 @pytest.mark.slow
 def test_full_size_networks_match_their_pytorch_twins(name):
@@ -26,6 +27,7 @@ def test_full_size_networks_match_their_pytorch_twins(name):
     assert disagreement(Case(name, (1, 45, 70))) < 1e-4
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_the_detector_matches_its_pytorch_twin_in_detections_and_proposal_losses():
     pytest.importorskip("torchvision")

@@ -4,7 +4,6 @@ import cv2
 import numpy as np
 import pytest
 
-from drjax.errors import DrjaxError
 from drjax.evaluation import evaluate
 from drjax.reports.pictures import OUTCOME_COLOURS, outcomes
 from tests.trees import drawing, save
@@ -41,5 +40,4 @@ def test_the_page_is_offline_shows_the_worst_photo_first_and_keeps_names_as_text
     assert "'=1+1.png" in (tmp_path / "out/per_image.csv").read_text()
 
     (tmp_path / "out/metrics.json").unlink()
-    with pytest.raises(DrjaxError, match="not written by drjax evaluate"):
-        evaluate(tmp_path / "set", **options)
+    assert evaluate(tmp_path / "set", **options) == metrics

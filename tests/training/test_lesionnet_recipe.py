@@ -75,6 +75,7 @@ def test_new_decisions_rewrite_a_finished_bundle_without_training(finished, sour
     assert not any(name.startswith("average") for name in after)
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_the_real_lesionnet_learns_with_its_own_recipe(tmp_path):
     overrides = {"model.pretrained": "none", "data.scale": "0.25", "data.split.validation": "0.1"}

@@ -251,6 +251,7 @@ def test_a_small_memory_limit_splits_the_batch_or_says_what_to_change(
         train(config, tmp_path / "tight", data=shared_idrid)
 
 
+@pytest.mark.slow
 def test_the_detector_trains_and_is_scored_on_whole_photos(shared_idrid, tmp_path):
     config = tiny_config(steps=2, batch_size=1)
     config.data.crop, config.data.scale = 64, 0.75

@@ -264,7 +264,8 @@ class Folders:
                 scopes[name].add(place_of(path).scope)
         for entry, name in itertools.product(self.entries, scopes):
             named = set(map(kind, _folders(entry.path))) & set(map(kind, scopes))
-            if scopes[name].isdisjoint(entry.path.parents) or (named and kind(name) not in named):
+            is_elsewhere = scopes[name].isdisjoint(entry.path.parents)
+            if name not in entry.classes and (is_elsewhere or (named and kind(name) not in named)):
                 entry.unannotated.append(name)
 
     def _add_outlines(self) -> None:

@@ -45,8 +45,8 @@ def unread_annotations(unused: Files, unmarked: Iterable[PurePosixPath]) -> list
                 )
             else:
                 problems.append(
-                    f"{unread}, or is damaged, but may mark {photo}, which has no lesion mask. Export it "
-                    f"as PNG masks, COCO or LabelMe, {advice}"
+                    f"{unread}, or is damaged, but may mark {photo}, which has no lesion mask. "
+                    f"Export it as PNG masks, COCO or LabelMe, {advice}"
                 )
     return problems
 
