@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import optax
@@ -27,6 +27,15 @@ SCALE_DOWN = (
 _CPU_AIM_BYTES = 4e9
 # For Python, the libraries and decoded frames.
 _HOST_RESERVE_BYTES = 1.5e9
+# Most of a GPU's convolution kernels index a map with 32 bits.
+_MOST_ELEMENTS = 2**31 - 1
+
+
+class Activations(NamedTuple):
+    """What the gradient of one example keeps from the forward pass."""
+
+    bytes: int
+    largest: int  # The number of elements in the largest array.
 
 
 def fit_to_memory(
@@ -41,12 +50,13 @@ def fit_to_memory(
     limit = config.train.memory_gb * 1e9 if config.train.memory_gb else _device_memory()
     limit = min(hosts.gather(limit))
     aim = min(limit, _CPU_AIM_BYTES) if jax.default_backend() == "cpu" else limit
-    each = activation_bytes(config, task, loss, shapes.variables, example)
+    each = activations(config, task, loss, shapes.variables, example)
+    most = min(aim / each.bytes, _MOST_ELEMENTS / each.largest)
     batch = {
         name: jax.ShapeDtypeStruct((config.train.batch_size, *value.shape[1:]), value.dtype)
         for name, value in example.items()
     }
-    for size in _candidate_sizes(config.train, aim / each):
+    for size in _candidate_sizes(config.train, most):
         step = ShardedStep(config, task, optimizer, loss, size)
         usage = step.compile(shapes, batch).memory_analysis()
         needed = usage.temp_size_in_bytes + usage.argument_size_in_bytes
@@ -63,9 +73,9 @@ def fit_to_memory(
     )
 
 
-def activation_bytes(
+def activations(
     config: Config, task: Task, loss: Any, shapes: Variables, example: Batch
-) -> int:
+) -> Activations:
     """Guesses an example's memory from what its gradient needs, to spare compiling too large."""
     objective = task.objective(task.network, loss, task.head.name)
     objective = augmented(objective, task.augmentation(config))
@@ -83,8 +93,10 @@ def activation_bytes(
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
     with rematerialised(config.train.rematerialise):
-        kept = size(jax.eval_shape(pullback, shapes, example))
-    return max(kept - size(shapes), size(example))
+        kept = jax.eval_shape(pullback, shapes, example)
+    of_weights = {leaf.shape for leaf in jax.tree.leaves(shapes)}
+    maps = [leaf.size for leaf in jax.tree.leaves((kept, example)) if leaf.shape not in of_weights]
+    return Activations(max(size(kept) - size(shapes), size(example)), max(maps))
 
 
 def _candidate_sizes(config: TrainConfig, examples_per_device: float) -> list[int]:

@@ -19,7 +19,7 @@ from drjax.models.stages import rematerialised
 from drjax.ops.lowering import plain_operations
 from drjax.tasks import build_task
 from drjax.training import init_state, make_train_step
-from drjax.training.memory import activation_bytes
+from drjax.training.memory import activations
 from tests.helpers import assert_close, normal
 
 KEY = jax.random.key(0)
@@ -155,7 +155,9 @@ def test_the_accelerators_step_keeps_under_3_gb_of_a_frame_and_never_calls_the_h
     state = jax.eval_shape(lambda: init_state(task.initialise(KEY), sgd))
     step = make_train_step(task.network, sgd, loss, augment=task.augmentation(config))
     with plain_operations(), rematerialised():
-        assert activation_bytes(config, task, loss, state.variables, FRAME) < 3e9
+        kept = activations(config, task, loss, state.variables, FRAME)
+        assert kept.bytes < 3e9
+        assert 3 * 1024 * 2048 <= kept.largest <= 128 * 1024 * 2048
         lowered = step.trace(state, FRAME, KEY).lower(lowering_platforms=("cuda",))
     program = lowered.as_text()
     convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]

@@ -21,7 +21,7 @@ from drjax.errors import DrjaxError
 from drjax.evaluation import evaluate
 from drjax.inference.bundle import Bundle
 from drjax.tasks import build_task
-from drjax.training import logs, train
+from drjax.training import logs, memory, train
 from drjax.training.cards import with_encoder
 from drjax.training.checkpoints import Checkpoints
 from drjax.training.step import State
@@ -249,6 +249,17 @@ def test_a_small_memory_limit_splits_the_batch_or_says_what_to_change(
     config.train = dataclasses.replace(config.train, memory_gb=1e-5)
     with pytest.raises(DrjaxError, match=r"config\.data\.crop"):
         train(config, tmp_path / "tight", data=shared_idrid)
+
+
+def test_the_batch_is_split_where_a_map_would_have_too_many_elements(
+    shared_idrid, tmp_path, caplog, monkeypatch
+):
+    config = own_recipe(steps=1)
+    monkeypatch.setattr(memory, "_MOST_ELEMENTS", 3 * config.data.crop**2)
+    with caplog.at_level("INFO", "drjax"):
+        train(config, tmp_path, data=shared_idrid)
+    assert config.train.batch_size > 1
+    assert "A step takes 1 at a time" in caplog.text
 
 
 @pytest.mark.slow
