@@ -22,6 +22,7 @@ _TABLES = (
     "predict",
     "commands",
     "scaling",
+    "many_photos",
     "flatness",
 )
 _NETWORKS = ("FCN", "UNet", "SegNet", "DeepLabV3Plus", "Simple", "FasterRCNN", "LesionNet")

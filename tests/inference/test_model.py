@@ -95,6 +95,7 @@ def test_map_keeps_the_order_of_paths_and_arrays(tmp_path):
         drjax.load([tmp_path / "tiny"] * 2).preprocess(photos[0])
 
 
+@pytest.mark.optimised
 def test_the_shipped_model_keeps_its_accuracy_on_four_training_photos(real_idrid):
     """This guards the whole way from a file to masks. It says nothing of unseen photos."""
     model, scorer = drjax.load(), Scorer(CLASSES, detailed=False)

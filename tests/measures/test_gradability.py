@@ -90,6 +90,7 @@ def test_the_cause_is_named(photo, cause):
     assert cause in fault(photo)
 
 
+@pytest.mark.optimised
 def test_an_ungradable_photo_has_no_counts_unless_all_are_analysed(tmp_path, caplog):
     save(dimmed(0.12), tmp_path / "in/dark.png")
     save(PHOTO[330:1080, 330:1080], tmp_path / "in/no_disc.png")

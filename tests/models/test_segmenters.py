@@ -69,7 +69,6 @@ def logits_of(name):
     return jax.jit(network(name).apply)(overfitted(name)[0], IMAGES)
 
 
-@pytest.mark.slow
 def test_overfits_a_tiny_batch_and_its_stored_statistics_keep_up(name):
     losses = overfitted(name)[1]
     assert losses[-1] < losses[0] / 5

@@ -17,6 +17,7 @@ from tests.training.test_train import losses_of, own_recipe
 from tests.trees import tiny_config
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_each_kind_of_moment_ends_bit_identical():
     command = [sys.executable, "-m", "benchmarks.faults", "--kills=5"]
     assert (
