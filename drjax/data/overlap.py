@@ -1,6 +1,8 @@
 """Finds train/test overlap: photos of one patient, and copies of one photo."""
 
 import functools
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -83,7 +85,13 @@ def copies(samples: Sequence[Sample]) -> Pairs:
 
 def same_patient(samples: Sequence[Sample]) -> Pairs:
     """Pairs each photo of a known patient with that patient's first, as indices."""
-    return _with_first([sample.patient or None for sample in samples])
+    return _with_first([_without_spelling(sample.patient) or None for sample in samples])
+
+
+def _without_spelling(patient: str) -> str:
+    """Undoes what macOS does to accents, and what spreadsheets do to 0017: 17, or 17.0."""
+    number = re.fullmatch(r"0*(\d+)(\.0+)?", patient)
+    return number[1] if number else unicodedata.normalize("NFC", patient)
 
 
 def group_of(samples: Sequence[Sample]) -> list[int]:

@@ -7,7 +7,7 @@ import pytest
 
 from drjax.config import LesionFreeConfig, SplitConfig
 from drjax.data.datasets.patients import guess_patients
-from drjax.data.overlap import photo_numbers
+from drjax.data.overlap import groups, photo_numbers
 from drjax.data.sources import open_dataset
 from drjax.data.splits import divide
 from drjax.errors import DrjaxError
@@ -124,6 +124,14 @@ def test_a_patient_of_two_sources_is_on_one_side(tmp_path, folds):
         sides = [{s.patient for s in splits[name]} for name in ("train", "validation", "test")]
         assert sum(map(len, sides)) == 9
         assert [s.name for s in splits["test"]] == ["P01_left.png", "P02_left.png", "P02/right.png"]
+
+
+def test_a_patient_is_one_however_a_spreadsheet_or_macos_spells_them(tmp_path):
+    patients = ["0017", "17", "17.0", "170", "M\u00fcller", "MU\u0308LLER", "0", "00"]
+    rows = [f"images/eye{number}.png,{patient}" for number, patient in enumerate(patients, 1)]
+    (write_own(tmp_path) / "manifest.csv").write_text("\n".join(["photo,patient", *rows]), "utf-8")
+    found = [sorted(each.name[3] for each in g) for g in groups(open_dataset(tmp_path).samples)]
+    assert sorted(found) == [["1", "2", "3"], ["4"], ["5", "6"], ["7", "8"]]
 
 
 def test_copies_are_found_as_by_comparing_every_pair():

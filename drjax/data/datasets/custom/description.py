@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.resources.abc import Traversable
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
 from pydantic.dataclasses import dataclass
@@ -72,20 +72,29 @@ def describe(root: Traversable) -> Description:
     files = [file for file in children(root) if is_description(file.name)]
     if len(files) > 1:
         raise DrjaxError(f"Both {files[0]} and {files[1]} describe the data set. Remove one.")
+    content = _read_toml(files[0]) if files else {}
     try:
-        content = tomllib.loads(read_file(files[0]).decode("utf-8-sig")) if files else {}
         return TypeAdapter(Description).validate_python(content)
-    except UnicodeDecodeError as error:
-        raise DrjaxError(f"{files[0]} is not UTF-8 text. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
-        raise DrjaxError(
-            f"{files[0]} is not valid TOML: {error}. Put each text in straight quotes, and a "
-            "pattern in single ones."
-        ) from error
     except ValueError as error:
         fields = ", ".join(field.name for field in dataclasses.fields(Description))
         fault = explain(error).removeprefix("Description.")
         raise DrjaxError(f"{files[0]}: {fault} Its fields are {fields}.") from error
+
+
+def _read_toml(file: Traversable) -> dict[str, Any]:
+    try:
+        lines = read_file(file).decode("utf-8-sig").splitlines()
+        return tomllib.loads("\n".join(lines))
+    except UnicodeDecodeError as error:
+        raise DrjaxError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        # In ASCII, so that a curly quote or a no-break space shows.
+        line = ascii(lines[int(place[1]) - 1 if place else -1][:200])
+        raise DrjaxError(
+            f"{file} is not valid TOML: {error}. That line is {line}. Each line needs the form "
+            "key = value, with plain spaces, text in straight quotes and a pattern in single ones."
+        ) from error
 
 
 def tool_legends(files: Files) -> dict[PurePosixPath, Legend]:
