@@ -9,7 +9,6 @@ import os
 import pickle
 import zlib
 from collections.abc import Sequence
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -18,7 +17,6 @@ from jax.experimental import multihost_utils
 from drjax.errors import DrjaxError
 
 _log = logging.getLogger(__name__)
-_Value = TypeVar("_Value")
 # How long a process may be silent before the others give it up.
 _HEARTBEAT_SECONDS = 30
 
@@ -59,13 +57,13 @@ def is_main() -> bool:
     return jax.process_index() == 0
 
 
-def share(items: Sequence[_Value]) -> Sequence[_Value]:
+def share[Value](items: Sequence[Value]) -> Sequence[Value]:
     """Returns this process's run of the items. In the order of `gather`, they join up again."""
     index, count = jax.process_index(), jax.process_count()
     return items[len(items) * index // count : len(items) * (index + 1) // count]
 
 
-def gather(value: _Value) -> list[_Value]:
+def gather[Value](value: Value) -> list[Value]:
     """Returns each process's value, on every process."""
     if jax.process_count() == 1:
         return [value]

@@ -1,6 +1,5 @@
 """The process's allocator and compilation cache. Importing drjax changes neither."""
 
-import contextlib
 import ctypes
 import os
 import platform
@@ -40,7 +39,3 @@ def keep_compiled_programs() -> None:
         folder = (caches if caches.is_absolute() else Path.home() / ".cache") / "drjax" / "jax"
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _MOST_COMPILED_BYTES)
-        # JAX 0.10 can evict nothing once a program lacks its time of last use.
-        for program in folder.glob("*-cache"):
-            with contextlib.suppress(OSError):
-                program.with_name(program.name.removesuffix("cache") + "atime").touch()

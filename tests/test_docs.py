@@ -45,7 +45,6 @@ def test_the_snippets_of_the_released_manual_still_run(tmp_path, monkeypatch):
 
 
 def test_the_nnx_snippet_runs():
-    pytest.importorskip("flax.nnx", exc_type=ImportError)
     imports = [line for line in SNIPPETS[2].splitlines() if "import " in line]
     assert run(["import jax", *imports, SNIPPETS[4], SNIPPETS[-1]])["trainer"].step[...] == 2
 

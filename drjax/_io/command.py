@@ -82,7 +82,7 @@ def define_host_flags(values: flags.FlagValues) -> None:
 
 def model_config(
     experiment: str | None, overrides: Overrides, adjustable: tuple[str, ...]
-) -> "Config":
+) -> Config:
     """Returns the config of a command that trains nothing, where few fields have any effect."""
     from drjax.config import Config
     from drjax.recipes import apply_overrides, load_experiment

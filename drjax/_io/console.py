@@ -3,12 +3,9 @@
 import logging
 import warnings
 from collections.abc import Iterable
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import track
-
-_Item = TypeVar("_Item")
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -19,7 +16,7 @@ class _ConsoleHandler(logging.Handler):
         console.print(prefix + record.getMessage(), soft_wrap=True)
 
 
-def tracked(items: Iterable[_Item], activity: str, total: int) -> Iterable[_Item]:
+def tracked[Item](items: Iterable[Item], activity: str, total: int) -> Iterable[Item]:
     """Shows a progress bar, on a terminal."""
     quiet = not console.is_terminal
     return track(items, activity, total, console=console, transient=True, disable=quiet)

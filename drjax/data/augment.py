@@ -38,7 +38,7 @@ class Warp(NamedTuple):
     @classmethod
     def draw(
         cls, key: PRNGKeyArray, size: tuple[int, ...], config: AugmentConfig, margin: int = 0
-    ) -> "Warp":
+    ) -> Warp:
         uniform = jax.random.uniform(key, (5,), minval=-1)
         angle = jnp.deg2rad(config.rotation) * uniform[2]
         zoom = jnp.exp(config.zoom * jax.random.uniform(jax.random.fold_in(key, 1), minval=-1))
@@ -56,7 +56,7 @@ class Warp(NamedTuple):
             sharp=sharp,
         )
 
-    def coarser(self, factor: int) -> "Warp":
+    def coarser(self, factor: int) -> Warp:
         """Returns the same move, without the trim, for a copy that is `factor` times smaller."""
         return self._replace(shift=self.shift / factor, margin=0)
 
@@ -156,6 +156,8 @@ def _degrade(key: PRNGKeyArray, image: Image, config: AugmentConfig) -> Image:
             parts = (
                 jax.lax.slice_in_dim(blurred, i, i + side, axis=axis) for i in range(len(taps))
             )
-            blurred = jax.lax.optimization_barrier(sum(map(jnp.multiply, weights, parts)))
+            blurred = jax.lax.optimization_barrier(
+                sum(map(jnp.multiply, weights, parts, strict=True))
+            )
         image = jnp.where(direction < 0.5, blurred, 2 * image - blurred)
     return image

@@ -71,7 +71,7 @@ class Dataset:
     unused: Sequence[str] = ()
     location: str = ""
 
-    def with_classes(self, classes: Sequence[str]) -> "Dataset":
+    def with_classes(self, classes: Sequence[str]) -> Dataset:
         """Returns the cached samples with a mask for each of `classes`, in any spelling.
 
         A class that this data set lacks is not annotated, except for lesions in a healthy photo.

@@ -56,5 +56,5 @@ class MasksFeature(tfds.features.FeatureConnector):
         return {"classes": self._classes}
 
     @classmethod
-    def from_json_content(cls, value: dict[str, Any]) -> "MasksFeature":
+    def from_json_content(cls, value: dict[str, Any]) -> MasksFeature:
         return cls(value["classes"])

@@ -57,7 +57,7 @@ class Framing:
     light_sigma: float = LIGHT_SIGMA
 
     @classmethod
-    def of(cls, config: DataConfig) -> "Framing":
+    def of(cls, config: DataConfig) -> Framing:
         light_sigma = config.light_sigma if config.framing == "retina" else LIGHT_SIGMA
         return cls(config.framing, config.scale, light_sigma=light_sigma)
 
@@ -99,7 +99,7 @@ class Framing:
             return None
         return self.typical.diameter * min(np.divide(self.usual_size(), self.typical.size))
 
-    def with_typical(self, typical: TypicalPhoto | None) -> "Framing":
+    def with_typical(self, typical: TypicalPhoto | None) -> Framing:
         return self if self.name == "retina" else dataclasses.replace(self, typical=typical)
 
     def size(self, native: Sequence[int]) -> Size:

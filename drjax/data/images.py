@@ -95,7 +95,7 @@ def pixel_count(content: bytes) -> int:
         return math.prod(Image.open(io.BytesIO(content)).size)
     except Image.DecompressionBombError:
         return MOST_PIXELS
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         return len(content) // 3 if is_dicom(content) else 0
 
 

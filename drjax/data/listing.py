@@ -42,7 +42,7 @@ def may_be_photo(file: Traversable) -> bool:
     try:
         with file.open("rb") as content:
             return is_photo_header(content.read(HEADER_BYTES))
-    except (OSError, zipfile.BadZipFile):
+    except OSError, zipfile.BadZipFile:
         return True  # Reading it will name the cause.
 
 

@@ -91,7 +91,7 @@ class Sampler:
         frame, margin = self.frames[index], self._config.margin
         start, stop = corner - margin, corner + self.size + margin
         (top, left), (bottom, right) = np.maximum(-start, 0), np.maximum(stop - frame.size, 0)
-        image, masks = self.store.read(index, *map(slice, np.maximum(start, 0), stop))
+        image, masks = self.store.read(index, *map(slice, np.maximum(start, 0), stop, strict=True))
         edges, blank = (top, bottom, left, right), Framing.of(self._config).blank
         return {
             "image": cv2.copyMakeBorder(image, *edges, cv2.BORDER_CONSTANT, value=blank),

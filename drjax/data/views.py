@@ -63,7 +63,7 @@ def whole_view(photo: Rgb, size: Size) -> View:
     return View(image, size, (slice(0, height), slice(0, width)), (height, width), is_whole=True)
 
 
-def flat_view(photo: Rgb, retina: Retina, framing: "Framing") -> View:
+def flat_view(photo: Rgb, retina: Retina, framing: Framing) -> View:
     """Returns the retina at the framing's diameter, with its light evened out."""
     diameter = framing.diameter
     return retina_view(photo, retina, (diameter, diameter), framing.light_sigma * diameter)

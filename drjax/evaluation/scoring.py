@@ -40,7 +40,7 @@ class Scores:
     example: Image | None = None  # It shows the first photo.
     worst: list[PoorPhoto] = dataclasses.field(default_factory=list)
 
-    def merged(self, later: "Scores") -> "Scores":
+    def merged(self, later: Scores) -> Scores:
         self.pixels.merge(later.pixels)
         if self.boxes and later.boxes:
             self.boxes.merge(later.boxes)

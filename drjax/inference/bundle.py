@@ -122,7 +122,7 @@ class Bundle:
         dataclasses.replace(self.card, weights_sha256=_digest(content)).save(folder / CARD)
 
     @classmethod
-    def open(cls, path: str | Path) -> "Bundle":
+    def open(cls, path: str | Path) -> Bundle:
         """Reads a bundle's folder, or the bundle of a finished run."""
         folder = Path(path) / FOLDER_IN_RUN if (Path(path) / FOLDER_IN_RUN).is_dir() else Path(path)
         card = read_card(folder / CARD)

@@ -62,7 +62,7 @@ class Predictor:
         self._tile_sizes: dict[Size, Size] = {}
 
     @property
-    def members(self) -> Sequence["Predictor"]:
+    def members(self) -> Sequence[Predictor]:
         """The predictor itself, so that it can stand wherever an ensemble can."""
         return [self]
 
@@ -81,7 +81,7 @@ class Predictor:
         tta: bool = False,
         network: type[nn.Module] | None = None,
         config: Config | None = None,
-    ) -> "Predictor":
+    ) -> Predictor:
         """Opens a bundle or a finished run, by default the shipped model.
 
         One of your own network needs that `network`, or the `config` that names it. A config's
@@ -163,7 +163,7 @@ def check_weights(bundle: Bundle, task: Task, folder: Path) -> None:
     try:
         wanted = jax.eval_shape(task.initialise, jax.random.key(0))
         fits = jax.tree.map(np.shape, wanted) == jax.tree.map(np.shape, bundle.variables)
-    except (ValueError, TypeError, ArithmeticError):
+    except ValueError, TypeError, ArithmeticError:
         fits = False
     if not fits:
         raise DrjaxError(

@@ -83,7 +83,7 @@ class BoxScorer:
                 own = labels == label
                 tally.add(boxes[own], scores[own], mask, self.threshold)
 
-    def merge(self, other: "BoxScorer") -> None:
+    def merge(self, other: BoxScorer) -> None:
         """Takes in what another thread or process has counted."""
         for ours, theirs in zip(self._tallies, other._tallies, strict=True):
             for name, value in vars(theirs).items():

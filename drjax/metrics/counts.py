@@ -34,10 +34,10 @@ class Counts:
     histograms: Int[ArrayLike, "classes 2 bins"]
     overlaps: Int[ArrayLike, "classes 3"]
 
-    def __add__(self, other: "Counts") -> "Counts":
+    def __add__(self, other: Counts) -> Counts:
         return jax.tree.map(partial(np.add, dtype=np.int64), *jax.device_get((self, other)))
 
-    def __radd__(self, zero: int) -> "Counts":
+    def __radd__(self, zero: int) -> Counts:
         return self if zero == 0 else NotImplemented
 
     def scores(self, classes: Sequence[str] | None = None) -> dict[str, Any]:
@@ -48,7 +48,7 @@ class Counts:
         """
         histograms, overlaps = np.asarray(self.histograms), np.asarray(self.overlaps)
         names = classes or default_classes(len(overlaps))
-        each = dict(zip(names, map(class_scores, histograms, overlaps), strict=True))
+        each = dict(zip(names, map(class_scores, histograms, overlaps, strict=True), strict=True))
         lesions = [each[name] for name in lesion_classes(names)]
         return {
             "classes": each,
@@ -89,7 +89,7 @@ def count_pixels(
     pixels = tuple(range(1, masks.ndim))
     counts = Counts(
         confusion_matrix(predicted, true, valid.any(0), num_classes=len(order) + 1),
-        jnp.stack(list(map(score_histogram, probabilities, truth, valid))),
+        jnp.stack(list(map(score_histogram, probabilities, truth, valid, strict=True))),
         jnp.stack([each.sum(pixels, jnp.int32) for each in (masks & truth, masks, truth)], -1),
     )
     return counts, predicted, true

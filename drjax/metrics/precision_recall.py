@@ -103,7 +103,7 @@ def precision_recall_curve(histogram: Int[ArrayLike, "2 bins"]) -> dict[str, lis
     false_alarms, hits = np.cumsum(between[:, ::-1], axis=1)[:, ::-1]
     return {
         "thresholds": list(CURVE_THRESHOLDS),
-        "precision": list(map(ratio, hits, hits + false_alarms)),
+        "precision": list(map(ratio, hits, hits + false_alarms, strict=True)),
         "recall": [ratio(count, counts[1].sum()) for count in hits],
     }
 

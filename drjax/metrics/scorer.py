@@ -78,7 +78,7 @@ class Scorer:
         if self._detailed:
             self._froc += sweep_photo(photo, self._classes, self._min_overlap)
 
-    def merge(self, other: "Scorer") -> None:
+    def merge(self, other: Scorer) -> None:
         """Takes in what another thread or process has counted, after this one's photos."""
         self._names += other._names
         self._groups += other._groups

@@ -39,7 +39,10 @@ def find_photos(arguments: Sequence[str | Path]) -> list[Input]:
         shared = os.path.commonpath([path.parent for path in names])
         names = {path: path.relative_to(shared) for path in names}
     stems = _distinct_stems(list(names.values()))
-    return list(map(Input, names, (name.as_posix() for name in names.values()), stems))
+    return [
+        Input(path, name.as_posix(), stem)
+        for (path, name), stem in zip(names.items(), stems, strict=True)
+    ]
 
 
 def _photos_in(top: Path) -> list[Path]:

@@ -64,7 +64,7 @@ class PhotoOutputs:
     def receipt(self) -> dict[str, Any]:
         try:
             return json.loads(self.receipt_file.read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return {}
 
     def reusable(self, settings: str, name: str, digest: str) -> Row | None:

@@ -84,7 +84,7 @@ class Task(abc.ABC):
         """Drops what a fine-tuning recipe asks for, and this kind of network lacks."""
         return
 
-    def fitted_options(self, sampler: "Sampler") -> dict[str, Any]:
+    def fitted_options(self, sampler: Sampler) -> dict[str, Any]:
         """Returns the fields of the network that are best taken from the training data."""
         return {}
 

@@ -60,7 +60,7 @@ class Detection(Task):
     def suit_recipe(self, config: Config) -> None:
         config.loss, config.data.lesion_free.mine_every = LossConfig(), None
 
-    def fitted_options(self, sampler: "Sampler") -> dict[str, Any]:
+    def fitted_options(self, sampler: Sampler) -> dict[str, Any]:
         masks = (as_masks(sampler.store.read(index)[1]) for index in range(len(sampler.frames)))
         boxes, labels = zip(*map(region_boxes, masks), strict=True)
         return {

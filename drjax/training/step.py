@@ -175,7 +175,7 @@ def _accumulated_gradients(
 
         def linearised(params: Any) -> tuple[Array, tuple[Sums, Variables]]:
             own, changed = objective.measure({**current, "params": params}, *part)
-            products = map(jnp.vdot, own_slopes, _floats(own))
+            products = map(jnp.vdot, own_slopes, _floats(own), strict=True)
             return functools.reduce(jnp.add, products), (own, changed)
 
         gradients, (own, changed) = jax.grad(linearised, has_aux=True)(variables["params"])

@@ -57,7 +57,7 @@ def test_the_manuals_snippet_gives_the_shipped_models_masks(tmp_path, monkeypatc
 
 
 def test_the_detector_is_refused(tmp_path):
-    with pytest.raises(DrjaxError, match="ONNX is for the segmenters"):
+    with pytest.raises(DrjaxError, match="ONNX is for segmenters"):
         export(
             saved(tmp_path, model=ModelConfig("FasterRCNN", {"depth": 18})), tmp_path / "model.onnx"
         )

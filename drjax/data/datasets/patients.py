@@ -61,7 +61,7 @@ def guess_patients(names: Sequence[Name]) -> Guess:
     if all(map(_UPLOAD.match, stems)) and not all(stem[:8].isdigit() for stem in stems):
         stems = [stem[9:] for stem in stems]
     folders = _telling_folders([folders for folders, _ in names])
-    by_name = list(map(_patient_in, folders, stems))
+    by_name = list(map(_patient_in, folders, stems, strict=True))
     # As in 12 beside 12_followup.
     known = set(by_name)
     by_name = [

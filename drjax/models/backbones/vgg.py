@@ -46,7 +46,7 @@ class VGG(Backbone):
         return x
 
     @nn.nowrap
-    def resized(self, stages: int, width: int) -> "VGG":
+    def resized(self, stages: int, width: int) -> VGG:
         """Returns an unbound copy with this many stages, whose first has `width` channels."""
         if not 1 <= stages <= len(self.depths):
             raise ValueError(f"stages must be from 1 to {len(self.depths)}, not {stages}")

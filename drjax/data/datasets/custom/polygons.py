@@ -68,7 +68,7 @@ def read_outlines(file: Traversable) -> list[Outlines]:
     """Reads a JSON file's outlines by photo. It has none if it is of neither tool."""
     try:
         content = json.loads(read_file(file))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return []
     keys = content.keys() if isinstance(content, dict) else set()
     try:

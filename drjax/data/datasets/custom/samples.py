@@ -194,7 +194,7 @@ class SampleMaker:
         try:
             image = Image.open(io.BytesIO(read_file(file)))
             palette = image.getpalette() or [] if image.mode == "P" else []
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        except OSError, SyntaxError, ValueError, Image.DecompressionBombError:
             return  # Decoding it will name the cause.
         colours = [tuple(palette[at : at + 3]) for at in range(0, len(palette), 3)]
         for index, colour in enumerate(colours):
