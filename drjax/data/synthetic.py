@@ -50,7 +50,7 @@ def draw(seed: int) -> tuple[Rgb, Masks]:
         opacity = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), blur)
         image[:] *= 1 + opacity[..., None] * (np.array(tint) - 1)
 
-    side = rng.choice([-1, 1])
+    side = int(rng.choice([-1, 1]))
     disc = centre + np.array([side * 0.6 * _RADIUS, 0]) + rng.normal(0, 6, 2)
     masks = {"OD": np.hypot(columns - disc[0], rows - disc[1]) < rng.uniform(17, 22)}
     vessels = _vessels(rng, disc, side)

@@ -55,7 +55,7 @@ def confusion_scores(
         for sizes in zip(counts.diagonal(), counts.sum(axis=0), true, strict=True)
     ]
     return {
-        "global_accuracy": ratio(counts.trace(), counts.sum()),
+        "global_accuracy": ratio(int(counts.trace()), int(counts.sum())),
         "mean_accuracy": mean(scores["recall"] for scores in per_class),
         "mean_iou": mean(scores["iou"] for scores in per_class),
         "weighted_iou": weighted_mean((scores["iou"] for scores in per_class), true),

@@ -1,4 +1,4 @@
-"""Values and gradients against PyTorch and MONAI."""
+"""Values and gradients against PyTorch and segmentation_models.pytorch."""
 
 from functools import partial
 
@@ -57,16 +57,25 @@ def test_weighted_binary_cross_entropy():
 @pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
 @pytest.mark.parametrize("pool", ["batch", "image"])
 def test_overlap_losses(activation, pool):
-    losses = pytest.importorskip("monai.losses")
+    losses = pytest.importorskip("segmentation_models_pytorch.losses")
     ours = {"targets": PLANES, "activation": activation, "pool": pool, "smooth": 0.5}
-    theirs = {activation: True, "batch": pool == "batch", "smooth_nr": 0.5, "smooth_dr": 0.5}
+    mode = "multiclass" if activation == "softmax" else "multilabel"
+    truth = torch.tensor(LABELS) if activation == "softmax" else channels_first(PLANES)
+
+    def pooled(loss):
+        if pool == "batch":
+            return lambda x: loss(x, truth)
+        return lambda x: (loss(x[:1], truth[:1]) + loss(x[1:], truth[1:])) / 2
+
     assert_same(
         partial(tversky, false_positive_weight=0.2, false_negative_weight=0.9, **ours),
-        lambda x: losses.TverskyLoss(alpha=0.2, beta=0.9, **theirs)(x, channels_first(PLANES)),
+        pooled(losses.TverskyLoss(mode, alpha=0.2, beta=0.9, smooth=0.5)),
     )
-    # MONAI doubles both sides of the Jaccard ratio before it smooths.
-    theirs |= {"smooth_nr": 1.0, "smooth_dr": 1.0, "weight": WEIGHTS / WEIGHTS.mean()}
     assert_same(
         partial(soft_iou, class_weights=WEIGHTS, **ours),
-        lambda x: losses.DiceLoss(jaccard=True, **theirs)(x, channels_first(PLANES)),
+        pooled(losses.JaccardLoss(mode, smooth=0.5, class_weights=WEIGHTS.tolist())),
+    )
+    assert_same(
+        partial(soft_iou, log=True, **ours),
+        pooled(losses.JaccardLoss(mode, smooth=0.5, log_loss=True)),
     )
