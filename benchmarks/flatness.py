@@ -30,7 +30,7 @@ def rows(options: Namespace) -> Iterator[dict[str, Any]]:
         (top / "many").mkdir()
         for number, photo in zip(range(_PHOTOS), itertools.cycle(top.glob("set/images/*"))):
             (top / f"many/{number}.jpg").hardlink_to(photo)
-        predict = "predict", "many", "--out=results"
+        predict = "predict", "many", "--out=results", "--analyse_all"
         peaks = _peaks(predict, top, lambda: len(list(top.glob("results/overlays/*"))) / _PHOTOS)
         yield {"Work": f"`predict`, {_PHOTOS:,} native photos", **peaks}
 

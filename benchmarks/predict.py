@@ -38,13 +38,15 @@ def rows(options: Namespace) -> Iterator[dict[str, Any]]:
                 "Peak GB, drjax / U-Net": peak,
             }
 
-        run_module("drjax.predict", min(photos.iterdir()), f"--out={fresh()}")  # Compiles, once.
-        command = run_module("drjax.predict", photos, f"--out={fresh()}")
+        # An ungradable photo would otherwise skip the network, and flatter drjax.
+        predict = functools.partial(run_module, "drjax.predict", "--analyse_all")
+        predict(min(photos.iterdir()), f"--out={fresh()}")  # Compiles, once.
+        command = predict(photos, f"--out={fresh()}")
         peer = run_module("benchmarks.unet_peer", photos, logits, theirs)
         peaks = f"{command.peak_bytes / 1e9:.1f} / {peer.peak_bytes / 1e9:.1f}"
         yield row("the command", command.seconds, peer.seconds, peaks)
         sides: dict[str, Any] = {
-            "drjax": lambda: predict_photos(photos, fresh()),
+            "drjax": lambda: predict_photos(photos, fresh(), analyse_all=True),
             "peer": functools.partial(unet_peer.predict_folder, photos, logits, theirs),
         }
         timings = race(sides, repeats=1)

@@ -18,7 +18,7 @@ _COMMANDS = (
     "train --config=finetune --data=set --config.train.steps=20",
     "evaluate --data=set --split=all --model=runs/finetune --out=scores",
     "compare scores same --out=comparison",
-    "predict set/images --out=results",
+    "predict set/images --out=results --analyse_all",
     "export --model=runs/finetune --out=bundle",
 )
 
