@@ -33,6 +33,12 @@ def test_the_library_pages_snippets_run(shared_idrid, empty_cache, tmp_path, mon
     assert (tmp_path / "runs/mine/bundle/bundle.json").is_file()
 
 
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_the_readmes_snippet_runs():
+    assert run(blocks("README.md", "python"))["probabilities"].shape == (1411, 1411, 5)
+
+
 def test_fine_tuning_and_scoring_take_25_lines():
     assert len(SNIPPETS[2].splitlines()) <= 25
 
