@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.commands import run_module
 
 _COUNTS = (3_000, 30_000)
-_SIDE = 96
+_SIDE = 128
 # The usual scale would enlarge each photo to a thousand pixels.
 _COMMAND = "prepare --data=set --out=checked --config.data.scale=0.1"
 
