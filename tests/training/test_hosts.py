@@ -108,6 +108,7 @@ def relayed(top):
     return top
 
 
+@pytest.mark.slow
 def test_losses_weights_and_statistics_are_those_of_one_device(relayed, tmp_path):
     assert [entry["step"] for entry in log_of(relayed / "run")] == list(range(1, 9))
     np.testing.assert_allclose(losses_of(relayed / "run"), losses_of(relayed / "whole"), rtol=1e-4)
@@ -119,6 +120,7 @@ def test_losses_weights_and_statistics_are_those_of_one_device(relayed, tmp_path
     jax.tree.map(lambda a, b: assert_close(a, b, 1e-3), ours, theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["four", "two"])
 def test_each_of_27_photos_is_scored_and_predicted_once(relayed, layout):
     for name in (
