@@ -13,7 +13,7 @@ from benchmarks.timing import race
 from drjax.classes import CLASSES
 from drjax.data import synthetic
 from drjax.data.images import Masks
-from drjax.inference.postprocessing import Probabilities
+from drjax.inference.findings import Probabilities
 from drjax.metrics import Scorer
 
 _SIZES = ((584, 565), (2848, 4288))

@@ -17,8 +17,8 @@ import torch
 
 from drjax.classes import CLASSES
 from drjax.data.retina import Retina
+from drjax.inference.findings import Lesion, Prediction
 from drjax.inference.model import Result
-from drjax.inference.postprocessing import Lesion, Prediction
 from drjax.prediction import outputs, rows
 from drjax.reports.browser import write_report
 from drjax.reports.tables import write_csv
@@ -39,7 +39,7 @@ def predict_folder(photos: Path, stored_logits: Path, out: Path) -> None:
         result = _result(np.load(stored_logits / f"{file.stem}.npy"), photo.shape[:2])
         outputs.PhotoOutputs(out, file.stem, CLASSES).write(photo, result, probabilities=False)
         summary.append(rows.summary_row(file.name, result))
-        lesions += rows.lesion_rows(file.name, result)
+        lesions += rows.tables_of(file.name, result)["lesions"]
     write_csv(lesions, out / outputs.LESIONS, rows.LESION_COLUMNS)
     write_csv(summary, out / outputs.SUMMARY)
     write_report(out / outputs.REPORT, summary, [file.stem for file in files], CLASSES, {})

@@ -25,6 +25,8 @@ CHECKED = ConfigDict(extra="forbid", validate_assignment=True, allow_inf_nan=Fal
 Share = Annotated[float, Field(ge=0, le=1)]
 LightSigma = Annotated[float, Field(ge=0.01, le=1)]
 LIGHT_SIGMA = 1 / 24
+# The weights of the features in `drjax.inference.confidence`.
+Calibration = tuple[float, float, float, float]
 FramingName = Literal["full", "resized", "patches", "retina"]
 
 
@@ -68,16 +70,25 @@ class LesionFreeConfig:
 
 
 @dataclass(config=CHECKED)
+class SelfTrainingConfig:
+    teacher: str | tuple[str, ...] | None = None
+    tta: bool = True
+    share: Share = 0.5
+
+
+@dataclass(config=CHECKED)
 class DataConfig:
     source: str | tuple[str, ...] | None = None
     framing: FramingName = "resized"
     scale: Annotated[float, Field(gt=0, le=4)] = 1.0
     light_sigma: LightSigma = LIGHT_SIGMA
+    light_by_channel: Share = 0.0
     split: SplitConfig = field(default_factory=SplitConfig)
     crop: PositiveInt | None = None
     lesion_share: Share = 0.75
     margin: Annotated[int, Field(ge=0, multiple_of=32)] = 0
     lesion_free: LesionFreeConfig = field(default_factory=LesionFreeConfig)
+    self_training: SelfTrainingConfig = field(default_factory=SelfTrainingConfig)
 
 
 @dataclass(config=CHECKED)
@@ -91,6 +102,9 @@ class AugmentConfig:
     blur: Annotated[float, Field(ge=0, le=2)] = 0.0
     noise: NonNegativeFloat = 0.0
     sharp_share: Share = 0.0
+    camera: Share = 0.0
+    dust: Share = 0.0
+    reflections: Share = 0.0
 
 
 @dataclass(config=CHECKED)
@@ -157,7 +171,11 @@ class DecisionConfig:
     thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]] = field(default_factory=dict)
     confidences: dict[str, Share] = field(default_factory=dict)
     one_disc: bool = False
+    one_class: bool = False
+    min_area: NonNegativeFloat = 0.0
+    calibration: dict[str, Calibration] = field(default_factory=dict)
     fit_thresholds: bool = False
+    fit_calibration: bool = False
 
 
 @dataclass(config=CHECKED)

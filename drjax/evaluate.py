@@ -14,6 +14,7 @@ from pathlib import Path
 from absl import flags
 
 from drjax._io.command import (
+    CAMERA_MARKS_HELP,
     DATA_HELP,
     MODEL_HELP,
     Arguments,
@@ -33,6 +34,7 @@ flags.DEFINE_string("predictions", None, "Or a folder of <stem>_<CLASS>.png file
 flags.DEFINE_string("split", "test", "test (the default), validation, train or all.", _FLAGS)
 flags.DEFINE_bool("crf", None, "Or --nocrf. By default as in the model's recipe.", _FLAGS)
 flags.DEFINE_bool("tta", False, "Average over four flips.", _FLAGS)
+flags.DEFINE_bool("camera_marks", True, CAMERA_MARKS_HELP, _FLAGS)
 flags.DEFINE_float(
     "min_overlap", 0, "The share of a lesion that a hit must cover.", flag_values=_FLAGS
 )
@@ -57,7 +59,16 @@ def _evaluate(arguments: Arguments) -> None:
 
     options = {
         name: getattr(_FLAGS, name)
-        for name in ("model", "predictions", "split", "crf", "tta", "min_overlap", "out")
+        for name in (
+            "model",
+            "predictions",
+            "split",
+            "crf",
+            "tta",
+            "camera_marks",
+            "min_overlap",
+            "out",
+        )
     }
     fields = [name.rpartition(".")[2] for name in arguments.overrides if ".split." in name]
     options["split_settings"] = {field: getattr(config.data.split, field) for field in fields}

@@ -14,6 +14,7 @@ from pathlib import Path
 from absl import flags
 
 from drjax._io.command import (
+    CAMERA_MARKS_HELP,
     MODEL_HELP,
     Arguments,
     announce,
@@ -33,6 +34,10 @@ flags.DEFINE_bool("probabilities", False, "Also write those, as 16-bit PNG.", _F
 flags.DEFINE_bool("tta", False, "Average over four flips: slower, and a little better.", _FLAGS)
 flags.DEFINE_bool("crf", None, "Or --nocrf. By default as in the model's recipe.", _FLAGS)
 flags.DEFINE_bool("analyse_all", False, "Count lesions in ungradable photos too.", _FLAGS)
+flags.DEFINE_bool("camera_marks", True, CAMERA_MARKS_HELP, _FLAGS)
+flags.DEFINE_string(
+    "known_marks", None, "An earlier --out, whose camera marks to leave out.", _FLAGS
+)
 flags.DEFINE_string("config", None, "The experiment file, if the network is your own.", _FLAGS)
 define_host_flags(_FLAGS)
 
@@ -48,7 +53,7 @@ def _predict(arguments: Arguments) -> None:
     from drjax.prediction import outputs, predict_photos, rows
     from drjax.reports import NOTICE
 
-    names = "model", "probabilities", "tta", "crf", "analyse_all"
+    names = "model", "probabilities", "tta", "crf", "analyse_all", "camera_marks", "known_marks"
     options = {name: getattr(_FLAGS, name) for name in names}
     statuses = [
         row["status"] for row in predict_photos(photos, _FLAGS.out, config=config, **options)

@@ -58,7 +58,7 @@ def prepare(
     PREPARE.check(folder := Path(out))
     try:
         sources = config.data.source if data is None else data
-        dataset = readable_part(sources, config.data.lesion_free)
+        dataset = readable_part(sources, config.data)
     except Problems as error:
         raise Problems(error.problems, shown=len(error.problems)) from error
     problems, framing = list(dataset.problems), Framing.of(config.data)

@@ -1,4 +1,4 @@
-"""The process's allocator and compilation cache. Importing drjax changes neither."""
+"""The process's allocator, threads and compilation cache. Importing drjax changes none of them."""
 
 import ctypes
 import os
@@ -11,6 +11,8 @@ _GLIBC = platform.libc_ver()[0] == "glibc"
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _MOST_COMPILED_BYTES = 2_000_000_000
+# Each holds a native photo and its maps, which can be most of a gigabyte.
+_MOST_PHOTOS_AT_ONCE = 8
 
 
 def keep_freed_memory() -> None:
@@ -29,6 +31,13 @@ def return_freed_memory() -> None:
     """Hands back what glibc holds unused, which after compiling a step is most of a gigabyte."""
     if _GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def photo_threads(on_cpu: int) -> int:
+    """Returns how many photos to work on at once. An accelerator leaves the cores free for more."""
+    if jax.default_backend() == "cpu":
+        return on_cpu
+    return max(on_cpu, min(os.process_cpu_count() or 1, _MOST_PHOTOS_AT_ONCE))
 
 
 def keep_compiled_programs() -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _CONFIG_PREFIX = "--config."
 _HOST_FLAGS = ("coordinator", "processes", "process_id")
 DATA_HELP = "IDRiD, your own folder or manifest, or 'synthetic'. Repeatable."
+CAMERA_MARKS_HELP = "--nocamera_marks keeps what recurs at one place in different eyes."
 MODEL_HELP = "A run, a bundle or a Hugging Face name. Several make an ensemble."
 
 Overrides = dict[str, str]

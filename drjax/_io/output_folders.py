@@ -139,7 +139,7 @@ def guarded(folder: Path) -> Iterator[Ledger]:
 PREDICT = OutputFolder(
     "predict",
     "predict.json",
-    ("summary.csv", "lesions.csv", "report.html"),
+    ("summary.csv", "lesions.csv", "camera_marks.csv", "camera_marks.json", "report.html"),
     ("masks", "overlays", "probabilities", "report_files"),
 )
 EVALUATE = OutputFolder(

@@ -9,6 +9,8 @@ from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
 from drjax.config import AugmentConfig
+from drjax.data.camera import Camera
+from drjax.ops.blur import gaussian_blur
 
 Image = Float[Array, "height width 3"]
 
@@ -114,14 +116,22 @@ def augment(
     config: AugmentConfig,
     margin: int = 0,
     coarse: Image | None = None,
+    light_by_channel: float = 0.0,
 ) -> Augmented:
     """Moves, trims and recolours an image, and a `coarse` copy of it that keeps its margin."""
     warp_key, colour_key = jax.random.split(key)
     warp = Warp.draw(warp_key, image.shape[:2], config, margin)
+
+    def retaken(moved: Image, spacing: int = 1) -> Image:
+        if config.camera or config.dust or config.reflections:
+            camera = Camera(jax.random.fold_in(key, 3), config, light_by_channel)
+            moved = camera.take(moved, spacing)
+        return _recolour(colour_key, moved, config)
+
     if coarse is not None:
-        coarse = warp.coarser(len(image) // len(coarse)).move_image(coarse, _IMAGENET_MEAN)
-        coarse = _recolour(colour_key, coarse, config)
-    image = _recolour(colour_key, warp.move_image(image), config)
+        spacing = len(image) // len(coarse)
+        coarse = retaken(warp.coarser(spacing).move_image(coarse, _IMAGENET_MEAN), spacing)
+    image = retaken(warp.move_image(image))
     image = jnp.where(warp.sharp, image, _degrade(jax.random.fold_in(key, 2), image, config))
     return Augmented(image, warp, coarse)
 
@@ -149,15 +159,6 @@ def _degrade(key: PRNGKeyArray, image: Image, config: AugmentConfig) -> Image:
         noise = jax.random.uniform(noise_key, image.shape, minval=-(3**0.5), maxval=3**0.5)
         image += config.noise * grain**2 * noise
     if config.blur:
-        taps = np.arange(-_BLUR_REACH, _BLUR_REACH + 1)
-        weights = jax.nn.softmax(-0.5 * (taps / jnp.maximum(config.blur * width, 0.01)) ** 2)
-        blurred = jnp.pad(image, ((_BLUR_REACH,) * 2,) * 2 + ((0, 0),), mode="edge")
-        for axis, side in enumerate(image.shape[:2]):
-            parts = (
-                jax.lax.slice_in_dim(blurred, i, i + side, axis=axis) for i in range(len(taps))
-            )
-            blurred = jax.lax.optimization_barrier(
-                sum(map(jnp.multiply, weights, parts, strict=True))
-            )
+        blurred = gaussian_blur(image, config.blur * width, _BLUR_REACH)
         image = jnp.where(direction < 0.5, blurred, 2 * image - blurred)
     return image

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 
 from drjax._io.console import tracked
@@ -33,6 +34,7 @@ from drjax.data.images import (
 from drjax.data.overlap import perceptual_hash
 from drjax.data.retina import NoRetinaError, find_retina
 from drjax.errors import Problems, noting
+from drjax.runtime import photo_threads
 
 _log = logging.getLogger(__name__)
 
@@ -113,7 +115,8 @@ def framed(dataset: Dataset, framing: Framing) -> list[Sample]:
         return framing.with_typical(None) if is_typical else framing
 
     def name_of(sample: Sample) -> str:
-        if (own := framing_of(sample)) == _NATIVE:
+        # A teacher's soft masks are not yet those of a frame, even at the photo's own size.
+        if (own := framing_of(sample)) == _NATIVE and not sample.unlabelled:
             return sample.key
         return f"{sample.key}.{fingerprint([repr(own), *dataset.classes])}"
 
@@ -127,6 +130,36 @@ def framed(dataset: Dataset, framing: Framing) -> list[Sample]:
     if problems:
         raise Problems(problems)
     return cut
+
+
+def with_soft_masks(
+    samples: Sequence[Sample], key: str, label: Callable[[Sample], Coverage]
+) -> list[Sample]:
+    """Gives cached photos the masks that `label` makes, at any size. They are kept under `key`."""
+    folder = CacheFolder()
+
+    def name_of(sample: Sample) -> str:
+        return f"{sample.key}.{fingerprint([key, *sample.absent])}"
+
+    def entry(sample: Sample) -> Entry:
+        try:
+            return _encoded(0, label(sample), None)
+        except NoRetinaError as error:
+            raise NoRetinaError(error.cause, sample.name) from error
+
+    def labelled(sample: Sample) -> list[Sample]:
+        name = name_of(sample)
+        small = _stored(sample, folder, name, 0, folder.facts(name, lambda: entry(sample)))
+
+        def read_masks(size: Size) -> Coverage:
+            return np.stack([cv2.resize(mask, size[::-1]) for mask in small.read_masks(size)])
+
+        return [dataclasses.replace(small, key=name, size=sample.size, read_masks=read_masks)]
+
+    done, problems = _each(labelled, samples, list(map(name_of, samples)), folder)
+    if problems:
+        raise Problems(problems)
+    return done
 
 
 def _each(
@@ -145,7 +178,11 @@ def _each(
 
     if new := sum(not folder.has(name) for name in entries):
         _log.info("Preparing %d photo(s), once, in %s", new, folder.path)
-        results = list(tracked(in_threads(attempt, samples, _THREADS), "Preparing", len(samples)))
+        results = list(
+            tracked(
+                in_threads(attempt, samples, photo_threads(_THREADS)), "Preparing", len(samples)
+            )
+        )
     else:
         results = list(map(attempt, samples))
     return [s for done, _ in results for s in done], [p for _, faults in results for p in faults]

@@ -26,6 +26,9 @@ class Sample:
         file: the photo's own file, if it has one.
         patient: empty if unknown.
         healthy: whether the photo is declared free of every kind of lesion.
+        unlabelled: whether it has no masks and is not known to be healthy. Any masks that such a
+            sample has are a teacher's.
+        absent: the kinds of lesion that its grade rules out.
     """
 
     name: str
@@ -37,6 +40,8 @@ class Sample:
     file: Traversable | None = dataclasses.field(default=None, compare=False)
     patient: str = ""
     healthy: bool = False
+    unlabelled: bool = False
+    absent: tuple[str, ...] = ()
 
     # The cache measures these, so that splitting and sampling need not decode anything.
     source: str = ""  # The key of its data set.
@@ -46,6 +51,11 @@ class Sample:
     digest: str = ""  # Recognises the same file under another name.
     perceptual_hash: str = ""  # Recognises the photo once it is resized or saved again.
     diameter: float | None = None  # The retina's, if one was found.
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether somebody has drawn this photo's masks."""
+        return not (self.healthy or self.unlabelled)
 
     def read(self) -> tuple[Rgb, Masks | Coverage]:
         """Decodes the image and its masks."""
@@ -62,6 +72,8 @@ class Dataset:
             those that show only when the files are decoded.
         unused: the files in its folder that are neither read nor declared as ignored.
         location: the folder or file that it was read from, if any.
+        unlabelled: the photos that only a teacher can label. A reader lists them among `samples`,
+            and `open_dataset` moves them here, so that none is split or scored.
     """
 
     name: str
@@ -70,6 +82,7 @@ class Dataset:
     problems: Sequence[str] = ()
     unused: Sequence[str] = ()
     location: str = ""
+    unlabelled: Sequence[Sample] = ()
 
     def with_classes(self, classes: Sequence[str]) -> Dataset:
         """Returns the cached samples with a mask for each of `classes`, in any spelling.

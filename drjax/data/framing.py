@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from drjax.config import CHECKED, LIGHT_SIGMA, DataConfig, FramingName
-from drjax.data.images import Coverage, Masks, Rgb, Size
+from drjax.data.images import Coverage, Masks, Rgb, Size, as_masks
 from drjax.data.retina import FLAT_COLOUR, NoRetinaError, Retina, find_retina
 from drjax.data.views import (
     View,
@@ -55,11 +55,13 @@ class Framing:
     scale: float = 1.0
     typical: TypicalPhoto | None = None
     light_sigma: float = LIGHT_SIGMA
+    light_by_channel: float = 0.0
 
     @classmethod
     def of(cls, config: DataConfig) -> Framing:
-        light_sigma = config.light_sigma if config.framing == "retina" else LIGHT_SIGMA
-        return cls(config.framing, config.scale, light_sigma=light_sigma)
+        if config.framing != "retina":
+            return cls(config.framing, config.scale)
+        return cls("retina", config.scale, None, config.light_sigma, config.light_by_channel)
 
     @property
     def label(self) -> str:
@@ -132,11 +134,12 @@ class Framing:
                     return retina_view(photo, retina, tuple(stretch * self.typical.diameter))
         return whole_view(photo, self.size(photo.shape))
 
-    def frames(self, photo: Rgb, masks: Masks) -> list[tuple[Rgb, Masks | Coverage]]:
+    def frames(self, photo: Rgb, masks: Masks | Coverage) -> list[tuple[Rgb, Masks | Coverage]]:
         """Returns the photo's `view` with its masks, as the frames that a network trains on."""
         view = self.view(photo)
         if self.gives_coverage:
             return [(view.image, np.stack(list(map(view.coverage, masks))))]
+        masks = as_masks(masks)
         if view.is_whole:
             image, resized = view.image, [resize_mask(mask, view.size) for mask in masks]
         else:
@@ -153,14 +156,16 @@ class Framing:
     def instructions(self) -> list[str]:
         """Describes `view` in words, for a program that runs the network without drjax."""
         if self.name == "retina":
-            sigma = self.light_sigma * self.diameter
+            sigma, divisor = self.light_sigma * self.diameter, "the light's mean over the channels"
+            if own := self.light_by_channel:
+                divisor = f"{own:g} * light + {1 - own:g} * {divisor}"
             return [
                 "Find the retina, a convex region, and cut the photo to its bounding box.",
                 f"Resize by area, so that the retina's circle is {self.diameter:g} pixels across.",
                 "Erode the retina by a 7x7 square. Over its pixels alone, take each channel's "
                 f"Gaussian average, with sigma {sigma:.1f} pixels: the light.",
-                f"Inside it, a level becomes {FLAT_COLOUR} + 128 * (level - light) / max(the "
-                "light's mean over the channels, 8), clipped to 0 and 255.",
+                f"Inside it, a level becomes {FLAT_COLOUR} + 128 * (level - light) / "
+                f"max({divisor}, 8), clipped to 0 and 255.",
                 f"Fill the rest, and pad at the bottom and right, with {FLAT_COLOUR}. Nothing "
                 "there is ever marked.",
             ]

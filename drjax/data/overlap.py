@@ -107,6 +107,31 @@ def groups(samples: Sequence[Sample]) -> list[list[Sample]]:
     return list(members.values())
 
 
+def repeats(samples: Sequence[Sample]) -> dict[int, int]:
+    """Maps each photo without masks that should be left out to the one that it repeats, by index.
+
+    A photo with masks stays, or else a test photo. Copies within one split of a source all stay.
+    """
+    links = np.array(copies(samples), int).reshape(-1, 2)
+    members = defaultdict(list)
+    for index, photo in enumerate(_components(len(samples), links).tolist()):
+        members[photo].append(index)
+
+    def precedence(index: int) -> tuple[bool, bool]:
+        return samples[index].has_masks, samples[index].split == "test"
+
+    def place(index: int) -> tuple[str, str]:
+        return samples[index].source, samples[index].split
+
+    repeated: dict[int, int] = {}
+    for indices in members.values():
+        kept = max(indices, key=precedence)
+        repeated |= {
+            i: kept for i in indices if not samples[i].has_masks and place(i) != place(kept)
+        }
+    return repeated
+
+
 def leaks(samples: Sequence[Sample]) -> list[str]:
     """Describes each photo that is in two sources, and each patient in two declared splits."""
     problems = []
@@ -118,7 +143,7 @@ def leaks(samples: Sequence[Sample]) -> list[str]:
             )
         elif one.split != other.split:
             problems.append(f"{_both(one, other)} are the same photo. Remove one.")
-    declared = [sample for sample in samples if sample.split != UNSPLIT and not sample.healthy]
+    declared = [sample for sample in samples if sample.split != UNSPLIT and sample.has_masks]
     for one, other in ((declared[a], declared[b]) for a, b in same_patient(declared)):
         if one.split != other.split:
             problems.append(

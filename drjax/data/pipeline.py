@@ -19,6 +19,7 @@ from drjax.data.frame_store import FrameStore
 from drjax.data.framing import Framing
 from drjax.data.images import Size, as_masks
 from drjax.errors import DrjaxError
+from drjax.runtime import photo_threads
 
 _POSITIONS_KEPT = 4096
 _ESTIMATE_DRAWS = 2000
@@ -40,17 +41,17 @@ class Sampler:
         self.frames, self._config = frames, config
         self.size = _example_size(frames, config.crop)
         self.healthy = [index for index, frame in enumerate(frames) if frame.healthy]
-        diseased = [index for index, frame in enumerate(frames) if not frame.healthy]
-        # Crops of healthy frames have their own share, so an epoch passes over the others.
-        self.epoch = diseased if diseased and config.crop else list(range(len(frames)))
-        pixels = np.array([frame.pixels for frame in frames])
-        self._frames_by_class = {c: np.flatnonzero(p) for c, p in enumerate(pixels.T) if p.any()}
+        self._taught = [index for index, frame in enumerate(frames) if frame.unlabelled]
+        masked = [index for index, frame in enumerate(frames) if frame.has_masks]
+        # Crops of healthy and of a teacher's frames have their own shares, so an epoch skips them.
+        self.epoch = masked if masked and config.crop else list(range(len(frames)))
+        self._masked_by_class, self._taught_by_class = map(self._by_class, (masked, self._taught))
         self.store = FrameStore(frames)
         self._positions = functools.lru_cache(4096)(self._find_positions)
 
     def preload(self) -> None:
         """Decodes the frames that there is room for, so the first steps run at the usual pace."""
-        for _ in in_threads(self.store.read, range(len(self.frames)), threads=2):
+        for _ in in_threads(self.store.read, range(len(self.frames)), photo_threads(2)):
             if self.store.is_full:
                 break
 
@@ -78,13 +79,22 @@ class Sampler:
             index = int(rng.choice(self.healthy))
             if hard_negatives is not None and rng.random() < healthy.mistake_share:
                 index, *pixel = rng.choice(hard_negatives).tolist()
-        elif config.crop and self._frames_by_class and rng.random() < config.lesion_share:
-            class_index = int(rng.choice(list(self._frames_by_class)))
-            index = int(rng.choice(self._frames_by_class[class_index]))
-            pixel = rng.choice(self._positions(index, class_index))
+        elif config.crop:
+            by_class = self._masked_by_class
+            if self._taught and rng.random() < config.self_training.share:
+                index, by_class = int(rng.choice(self._taught)), self._taught_by_class
+            if by_class and rng.random() < config.lesion_share:
+                class_index = int(rng.choice(list(by_class)))
+                index = int(rng.choice(by_class[class_index]))
+                pixel = rng.choice(self._positions(index, class_index))
         room = np.subtract(self.frames[index].size, self.size)
         corner = rng.integers(room + 1) if pixel is None else pixel - rng.integers(self.size)
         return self._cut(index, corner.clip(0, room))
+
+    def _by_class(self, indices: Sequence[int]) -> dict[int, Int[np.ndarray, " frames"]]:
+        """Lists the frames that hold each class, for the classes that any of these holds."""
+        holds = np.array([self.frames[index].pixels for index in indices], bool).T
+        return {c: np.array(indices)[held] for c, held in enumerate(holds) if held.any()}
 
     def _cut(self, index: int, corner: Int[np.ndarray, " 2"]) -> dict[str, Any]:
         """Cuts the crop with its margin, which is blank where it leaves the frame."""

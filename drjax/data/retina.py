@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from drjax.data.images import Rgb
 from drjax.errors import DrjaxError
@@ -100,7 +100,14 @@ def find_retina(photo: Rgb) -> Retina:
     return Retina(outline[:, 0].clip(0, photo.shape[1::-1]), float(2 * radius), rim is not None)
 
 
-def flatten_light(image: Rgb, inside: Bool[np.ndarray, "height width"], sigma: float) -> Rgb:
+def light_divisor[Light: (np.ndarray, Array)](light: Light, by_channel: float) -> Light:
+    """Returns the brightness that contrast is relative to: the channels' mean, or partly each's."""
+    return by_channel * light + (1 - by_channel) * light.mean(-1, keepdims=True)
+
+
+def flatten_light(
+    image: Rgb, inside: Bool[np.ndarray, "height width"], sigma: float, by_channel: float = 0.0
+) -> Rgb:
     """Returns each pixel's difference from its surroundings, relative to their brightness.
 
     The surroundings are a Gaussian average over the retina alone, so its rim casts no shadow.
@@ -117,7 +124,7 @@ def flatten_light(image: Rgb, inside: Bool[np.ndarray, "height width"], sigma: f
 
     weight = blurred(core * 255)[..., None] / 255
     light = blurred(cv2.bitwise_and(image, image, mask=core)) / np.maximum(weight, 1e-3)
-    gain = np.repeat(128 / np.maximum(light.mean(-1, keepdims=True), 8), 3, -1)
+    gain = 128 / np.maximum(light_divisor(light, by_channel), 8)
     offset = np.array(FLAT_COLOUR, np.float32) - gain * light
     scaled = cv2.multiply(image, cv2.resize(gain, size), dtype=cv2.CV_32F)
     flat = cv2.add(scaled, cv2.resize(offset, size), dtype=cv2.CV_8U)

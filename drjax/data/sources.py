@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from drjax.classes import merged
-from drjax.config import LesionFreeConfig
+from drjax.config import DataConfig
 from drjax.data.cache import cached, kept_datasets
 from drjax.data.cache_folder import CacheFolder, tfds_directory
 from drjax.data.dataset import Dataset
@@ -18,12 +18,14 @@ from drjax.data.datasets import (
     custom,
     find_dataset,
     find_idrid,
-    healthy,
+    graded,
     idrid,
     open_folder,
+    unmasked,
 )
 from drjax.data.datasets.custom.leftovers import what_was_found
-from drjax.data.overlap import leaks
+from drjax.data.listing import files_below
+from drjax.data.overlap import leaks, repeats
 from drjax.data.synthetic import drawings
 from drjax.errors import DrjaxError, Problems
 
@@ -34,7 +36,7 @@ Sources = Any
 
 
 def open_dataset(
-    sources: Sources = None, lesion_free: LesionFreeConfig | None = None, split: str = "train"
+    sources: Sources = None, config: DataConfig | None = None, split: str = "train"
 ) -> Dataset:
     """Returns the native photos of one or several data sets, each cached on first use.
 
@@ -42,10 +44,10 @@ def open_dataset(
         sources: a zip, a folder, a manifest or "synthetic", or a list of those; or arrays, as for
             `from_arrays`. Without any: `DRJAX_DATA`, then an IDRiD in the manual folder of the TFDS
             data directory, or one already prepared there.
-        lesion_free: whether a source without masks is a set of healthy photos.
+        config: says whether a plain folder of photos is healthy, or is for a teacher to label.
         split: the split of arrays that declare none.
     """
-    dataset = readable_part(sources, lesion_free, split)
+    dataset = readable_part(sources, config, split)
     if dataset.problems:
         raise Problems(dataset.problems)
     if unused := dataset.unused:
@@ -57,19 +59,19 @@ def open_dataset(
     return dataset
 
 
-def readable_part(
-    sources: Sources, lesion_free: LesionFreeConfig | None, split: str = "train"
-) -> Dataset:
+def readable_part(sources: Sources, config: DataConfig | None, split: str = "train") -> Dataset:
     """Returns the photos that can be read, with the faults of the others as its `problems`."""
     # IDRiD's cache holds its photos too, so later commands need no --data.
     parts = [
         cached(each, keep_photos=each.name == idrid.NAME)
-        for each in _find_all(sources, lesion_free or LesionFreeConfig(), split)
+        for each in _find_all(sources, config or DataConfig(), split)
     ] or [_prepared_idrid()]
     problems = [problem for each in parts for problem in each.problems]
     if not (readable := [each for each in parts if each.samples]):
         raise Problems(problems)
-    dataset = _combine(readable)
+    dataset = _without_repeats(_combine(readable))
+    if not dataset.samples:
+        raise DrjaxError("None of these photos has masks. Add a data set with masks to --data.")
     unused = [file for each in parts for file in each.unused]
     return dataclasses.replace(dataset, problems=problems + leaks(dataset.samples), unused=unused)
 
@@ -77,10 +79,10 @@ def readable_part(
 def splits_by_photo(dataset: Dataset) -> bool:
     """Says whether a user's own photos have no known patients to keep together."""
     is_custom = custom.NAME in dataset.name.split("+")
-    return is_custom and not any(each.patient for each in dataset.samples if not each.healthy)
+    return is_custom and not any(each.patient for each in dataset.samples if each.has_masks)
 
 
-def _find_all(sources: Sources, lesion_free: LesionFreeConfig, split: str) -> list[Dataset]:
+def _find_all(sources: Sources, config: DataConfig, split: str) -> list[Dataset]:
     """Lists the sources' samples, without decoding them. It finds none if only a cache is left."""
     if sources is None:
         sources = os.environ.get("DRJAX_DATA") or None
@@ -88,7 +90,7 @@ def _find_all(sources: Sources, lesion_free: LesionFreeConfig, split: str) -> li
         downloaded = find_idrid(manual := tfds_directory() / "downloads/manual")
         return [_located(downloaded, manual)] if downloaded else []
     is_list = isinstance(sources, list | tuple) and sources and all(map(_is_source, sources))
-    return [_find(source, lesion_free, split) for source in (sources if is_list else [sources])]
+    return [_find(source, config, split) for source in (sources if is_list else [sources])]
 
 
 def _prepared_idrid() -> Dataset:
@@ -108,18 +110,37 @@ def _combine(datasets: Sequence[Dataset]) -> Dataset:
     if len({each.samples[0].source for each in datasets}) < len(datasets):
         raise DrjaxError("Two --data sources hold the same data set. Give it once.")
     # In a fixed order, so that the order of the flags changes no run.
-    ordered = sorted(datasets, key=lambda each: (each.samples[0].healthy, each.samples[0].source))
-    with_masks = [each for each in ordered if not each.samples[0].healthy] or ordered
+    ordered = sorted(
+        datasets, key=lambda each: (not each.samples[0].has_masks, each.samples[0].source)
+    )
+    with_masks = [each for each in ordered if each.samples[0].has_masks] or ordered
     classes = merged(name for each in with_masks for name in each.classes)
     samples = [sample for each in ordered for sample in each.with_classes(classes).samples]
     return Dataset("+".join(each.name for each in ordered), classes, samples)
+
+
+def _without_repeats(dataset: Dataset) -> Dataset:
+    """Leaves out photos without masks that repeat others, and sets the unlabelled ones apart."""
+    repeated = repeats(dataset.samples)
+    if repeated:
+        copy, original = (dataset.samples[index].name for index in min(repeated.items()))
+        _log.info(
+            "Left out %d photo(s) without masks that repeat others, such as %s, which is %s.",
+            *(len(repeated), copy, original),
+        )
+    kept = [sample for index, sample in enumerate(dataset.samples) if index not in repeated]
+    return dataclasses.replace(
+        dataset,
+        samples=[sample for sample in kept if not sample.unlabelled],
+        unlabelled=[sample for sample in kept if sample.unlabelled],
+    )
 
 
 def _is_source(source: Any) -> bool:
     return isinstance(source, str | os.PathLike | Dataset)
 
 
-def _find(source: Any, lesion_free: LesionFreeConfig, split: str) -> Dataset:
+def _find(source: Any, config: DataConfig, split: str) -> Dataset:
     if isinstance(source, Dataset):
         return source
     if not _is_source(source):
@@ -129,12 +150,25 @@ def _find(source: Any, lesion_free: LesionFreeConfig, split: str) -> Dataset:
     path = Path(source).expanduser()
     if not path.exists():
         raise DrjaxError(f"The data path {path} doesn't exist.\n{GET_IDRID}")
-    dataset = find_dataset(path)
-    if dataset is None and lesion_free.enabled:
-        dataset = healthy.read(open_folder(path), lesion_free.photos)
-    if dataset is None:
-        raise _nothing_found(path)
-    return _located(dataset, path)
+    return _located(find_dataset(path) or _without_masks(path, config), path)
+
+
+def _without_masks(path: Path, config: DataConfig) -> Dataset:
+    root, lesion_free = open_folder(path), config.lesion_free
+    files = files_below(root)
+    if lesion_free.enabled and lesion_free.photos:
+        return unmasked.read(root, files, healthy=True, names=lesion_free.photos)
+    if dataset := graded.read(root, files):
+        return dataset
+    if lesion_free.enabled and config.self_training.teacher:
+        raise DrjaxError(
+            f"The photos in {path} could be healthy eyes, or be for the teacher to label. Add "
+            "--config.data.lesion_free.enabled=false, and give healthy eyes grade 0 in a "
+            "grades.csv."
+        )
+    if lesion_free.enabled or config.self_training.teacher:
+        return unmasked.read(root, files, healthy=lesion_free.enabled)
+    raise _nothing_found(path)
 
 
 def _located(dataset: Dataset, path: Path) -> Dataset:
@@ -147,7 +181,8 @@ def _nothing_found(path: Path) -> DrjaxError:
         advice = GET_IDRID
     advice = advice or (
         "Put photos in images/ and masks in masks/CLASS/, or list both in a manifest. For a plain "
-        "folder of healthy eyes, add --config.data.lesion_free.enabled=true."
+        "folder of healthy eyes, add --config.data.lesion_free.enabled=true. For one of any eyes, "
+        "add --config.data.self_training.teacher=MODEL."
     )
     return DrjaxError(
         f"{path} holds no photos with masks in a layout of docs/own_data.md. It has {found}.\n"

@@ -9,7 +9,7 @@ import numpy as np
 from drjax._io.files import fingerprint
 from drjax.config import SplitConfig
 from drjax.data.dataset import UNSPLIT, Sample
-from drjax.data.overlap import groups
+from drjax.data.overlap import group_of, groups
 from drjax.errors import DrjaxError, unknown
 
 SPLITS = ("train", "validation", "test", "all")
@@ -45,6 +45,15 @@ def divide(samples: Sequence[Sample], config: SplitConfig) -> dict[str, list[Sam
         sides |= dict.fromkeys(map(id, group), _side(group, [sides[id(s)] for s in group], config))
     ordered = in_order(samples)
     return {split: [s for s in ordered if split in ("all", sides[id(s)])] for split in SPLITS}
+
+
+def apart_from(photos: Sequence[Sample], held_out: Sequence[Sample]) -> list[Sample]:
+    """Returns the training photos that share no patient with a held-out or a test photo."""
+    every = [*held_out, *photos]
+    numbers = group_of(every)
+    pairs = list(zip(numbers[len(held_out) :], photos, strict=True))
+    barred = {*numbers[: len(held_out)], *(n for n, photo in pairs if photo.split == "test")}
+    return [photo for number, photo in pairs if number not in barred]
 
 
 def in_order(samples: Sequence[Sample]) -> list[Sample]:

@@ -38,9 +38,21 @@ class View(NamedTuple):
     inside: Bool[np.ndarray, "rows columns"] | None = None
     is_whole: bool = False
 
-    def coverage(self, mask: Bool[np.ndarray, "height width"]) -> UInt8[np.ndarray, "rows columns"]:
-        """Returns how much of each of the image's pixels a photo's mask covers, from 0 to 255."""
-        shares = _resize(mask[self.window].view(np.uint8) * 255, self.size)
+    @property
+    def pixel_area(self) -> float:
+        """This many of the photo's pixels make one of the image's."""
+        rows, columns = (side.stop - side.start for side in self.window)
+        return rows * columns / (self.size[0] * self.size[1])
+
+    def coverage(
+        self, mask: Shaped[np.ndarray, "height width"]
+    ) -> UInt8[np.ndarray, "rows columns"]:
+        """Returns how much of each of the image's pixels a photo's mask covers, from 0 to 255.
+
+        The mask is bool, or soft in those same levels.
+        """
+        part = mask[self.window]
+        shares = _resize(part.view(np.uint8) * 255 if part.dtype == bool else part, self.size)
         return _pad(shares, self.image.shape[:2], (0,))
 
     def restore(self, plane: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "h w"]:
@@ -65,12 +77,16 @@ def whole_view(photo: Rgb, size: Size) -> View:
 
 def flat_view(photo: Rgb, retina: Retina, framing: Framing) -> View:
     """Returns the retina at the framing's diameter, with its light evened out."""
-    diameter = framing.diameter
-    return retina_view(photo, retina, (diameter, diameter), framing.light_sigma * diameter)
+    diameter, sigma = framing.diameter, framing.light_sigma * framing.diameter
+    return retina_view(photo, retina, (diameter, diameter), sigma, framing.light_by_channel)
 
 
 def retina_view(
-    photo: Rgb, retina: Retina, diameters: tuple[float, float], sigma: float | None = None
+    photo: Rgb,
+    retina: Retina,
+    diameters: tuple[float, float],
+    sigma: float | None = None,
+    by_channel: float = 0.0,
 ) -> View:
     """Returns the retina with these diameters down and across. `sigma` evens out its light.
 
@@ -82,7 +98,7 @@ def retina_view(
     image = _resize(part, size)
     inside = None
     if sigma:
-        image = flatten_light(image, inside := retina.mask(size), sigma)
+        image = flatten_light(image, inside := retina.mask(size), sigma, by_channel)
     image = _pad(image, padded_size(size, diameters), FLAT_COLOUR if sigma else (0, 0, 0))
     return View(image, size, retina.window, (photo.shape[0], photo.shape[1]), inside)
 

@@ -28,6 +28,7 @@ from drjax.evaluation.step import make_eval_step
 from drjax.inference.ensemble import Ensemble, open_models
 from drjax.inference.predictor import Predictor
 from drjax.inference.resolving import Models
+from drjax.recipes import as_json
 from drjax.reports.evaluation import write_evaluation
 from drjax.reports.pictures import save_picture
 from drjax.reports.stored import SCORES_VERSION, write_counts
@@ -54,6 +55,7 @@ def evaluate(
     split_settings: Mapping[str, Any] | None = None,
     crf: bool | None = None,
     tta: bool = False,
+    camera_marks: bool = True,
     min_overlap: float = 0.0,
     config: Config | None = None,
     out: str | Path | None = None,
@@ -69,6 +71,7 @@ def evaluate(
         split_settings: fields of `SplitConfig` to set, in place of the model's own.
         crf: whether the dense CRF follows the network; None does as the model's recipe says.
         tta: whether to average the logits over four flips.
+        camera_marks: whether to leave what recurs in different eyes out of a model's masks.
         min_overlap: the share of a lesion that must be covered to find it; 0 is any overlap.
         config: gives a network of your own, CRF settings, or the splits for `predictions`.
         out: a folder for metrics.json, per_image.csv and report.html.
@@ -84,7 +87,7 @@ def evaluate(
     if out is not None:
         EVALUATE.check(Path(out))
     sources = config.data.source if data is None else data
-    dataset = open_dataset(sources, config.data.lesion_free, "test" if split == "test" else "train")
+    dataset = open_dataset(sources, config.data, "test" if split == "test" else "train")
     if out is not None:
         Path(out).mkdir(parents=True, exist_ok=True)
     if predictor is None:
@@ -94,10 +97,15 @@ def evaluate(
     _explain_split(dataset, subject.samples, split)
 
     scores = score_photos(
-        subject.samples, subject.classes, subject.predict, min_overlap=min_overlap
+        subject.samples,
+        subject.classes,
+        subject.predict,
+        min_overlap=min_overlap,
+        camera_marks=camera_marks and predictor is not None,
     )
     metrics = {"dataset": dataset.name, "split": split, **subject.about, **scores.metrics}
     metrics["scores_version"] = SCORES_VERSION
+    metrics["camera_marks"] = list(map(as_json, scores.camera_marks))
     pairs = zip(subject.samples, scores.pixels.rows(), strict=True)
     if rows := [row for sample, row in pairs if sample.healthy]:
         metrics["lesion_free"] = false_lesions(rows, subject.classes)
@@ -189,7 +197,11 @@ def _of_model(
 
 
 def _explain_split(dataset: Dataset, samples: Sequence[Sample], split: str) -> None:
-    if split == "test" and any(sample.healthy for sample in dataset.samples):
+    if (
+        split == "test"
+        and any(s.healthy for s in dataset.samples)
+        and not any(s.healthy for s in samples)
+    ):
         _log.warning(
             "Lesion-free photos have no test split. Score them with --split=validation or all."
         )

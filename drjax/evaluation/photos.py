@@ -8,7 +8,7 @@ from typing import Any
 
 from drjax.config import SplitConfig
 from drjax.data.dataset import Dataset, Sample
-from drjax.data.datasets import healthy
+from drjax.data.datasets import graded, unmasked
 from drjax.data.splits import select
 from drjax.evaluation.scoring import trained_on, validated_on
 from drjax.inference.bundle import Provenance
@@ -24,7 +24,8 @@ def photos_for(
 ) -> list[Sample]:
     """Splits a model's own data set as its training did, and any other by the defaults."""
     met = {*training.training_photos, *training.validation_photos}
-    has_its_name = set(dataset.name.split("+")) <= {*training.dataset.split("+"), healthy.NAME}
+    without_masks = graded.NAME, unmasked.HEALTHY, unmasked.UNLABELLED
+    has_its_name = set(dataset.name.split("+")) <= {*training.dataset.split("+"), *without_masks}
     is_its_data = has_its_name and any(sample.digest in met for sample in dataset.samples)
     config = dataclasses.replace(training.split if is_its_data else SplitConfig(), **settings)
     photos = select(dataset.samples, split, config)

@@ -22,7 +22,7 @@ from drjax.data.listing import Files, files_below, is_image
 from drjax.data.masks import decode_levels, has_shades
 from drjax.errors import DrjaxError
 from drjax.inference.bundle import Provenance
-from drjax.inference.postprocessing import Prediction
+from drjax.inference.findings import Prediction
 from drjax.prediction import outputs
 
 _log = logging.getLogger(__name__)

@@ -19,12 +19,14 @@ from drjax.data.overlap import among, group_of
 from drjax.data.retina import NoRetinaError
 from drjax.errors import DrjaxError
 from drjax.inference.bundle import Provenance
-from drjax.inference.postprocessing import Prediction
+from drjax.inference.findings import Prediction, among_marks, lesions_in, spots_of
+from drjax.measures.camera_marks import CameraMark, Sighting, find_marks, thumbnail
 from drjax.metrics import Scorer
 from drjax.metrics.boxes import BoxScorer
 from drjax.metrics.undefined import mean
 from drjax.reports.evaluation import PoorPhoto
 from drjax.reports.pictures import comparison, outcomes
+from drjax.runtime import photo_threads
 
 Predict = Callable[[Sample, Rgb], Prediction]
 
@@ -39,16 +41,18 @@ class Scores:
     boxes: BoxScorer | None = None
     example: Image | None = None  # It shows the first photo.
     worst: list[PoorPhoto] = dataclasses.field(default_factory=list)
+    camera_marks: list[CameraMark] = dataclasses.field(default_factory=list)
+    # Each photo's packed prediction, with the thumbnail that camera marks need.
+    found: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
-    def merged(self, later: Scores) -> Scores:
+    def merge(self, later: Scores) -> Scores:
+        """Takes in the scores of later photos, and returns itself."""
         self.pixels.merge(later.pixels)
         if self.boxes and later.boxes:
             self.boxes.merge(later.boxes)
-        photos = self.worst + later.worst
-        diseased = sorted((p for p in photos if p.dice is not None), key=lambda p: p.dice or 0)
-        healthy = sorted((p for p in photos if p.dice is None and p.false), key=lambda p: -p.false)
-        worst = diseased[:_WORST_DISEASED] + healthy[:_WORST_HEALTHY]
-        return Scores(self.pixels, self.boxes or later.boxes, self.example or later.example, worst)
+        self.boxes, self.example = self.boxes or later.boxes, self.example or later.example
+        self.found += later.found
+        return self
 
     @functools.cached_property
     def metrics(self) -> dict[str, Any]:
@@ -62,10 +66,11 @@ def score_photos(
     *,
     detailed: bool = True,
     min_overlap: float = 0.0,
+    camera_marks: bool = False,
 ) -> Scores:
     """Scores each photo once, in one process, and gives every process the total.
 
-    `detailed=False` skips BF, lesion-level scores and the worst photos.
+    `detailed=False` skips BF, lesion-level scores and the worst photos. `camera_marks` needs it.
     """
     if not samples:
         raise DrjaxError("That split has no photos. Choose another with --split.")
@@ -87,18 +92,43 @@ def score_photos(
         if index == 0:
             scores.example = comparison(image, truth, found, classes)
         if detailed:
-            lesions = [i for i, name in enumerate(classes) if annotated[i] and not is_disc(name)]
-            picture = outcomes(image, truth, found.masks, lesions)
-            scores.worst = [_rated(scores.pixels.rows()[0], [classes[i] for i in lesions], picture)]
+            scores.found = [found.packed() | {"thumbnail": thumbnail(image)}]
         return scores
 
     ours = hosts.share(range(len(samples)))
-    parts = in_threads(score, ours, threads=jax.local_device_count() + 1)
+    threads = photo_threads(jax.local_device_count() + 1)
+    parts = in_threads(score, ours, threads)
     nothing = Scores(Scorer(classes, detailed, min_overlap))
-    total = functools.reduce(
-        Scores.merged, tracked(parts, "Scoring", len(ours)) if detailed else parts, nothing
+    own = functools.reduce(
+        Scores.merge, tracked(parts, "Scoring", len(ours)) if detailed else parts, nothing
     )
-    return functools.reduce(Scores.merged, hosts.gather(total))
+    total = functools.reduce(Scores.merge, hosts.gather(own))
+    if camera_marks:
+        _leave_out_camera_marks(total, samples, classes, threads)
+    if detailed:
+        show = functools.partial(_poor_photo, total, samples, classes)
+        total.worst = list(in_threads(show, _worst(total.pixels.rows(), samples, classes), threads))
+    return total
+
+
+def _leave_out_camera_marks(
+    scores: Scores, samples: Sequence[Sample], classes: Sequence[str], threads: int
+) -> None:
+    """Finds the marks as `predict` does, and counts the masks that had any again."""
+    lesions = list(map(lesions_in, scores.found))
+    sightings = [
+        Sighting(sample.size, spots_of(own), functools.partial(packed.__getitem__, "thumbnail"))
+        for sample, own, packed in zip(samples, lesions, scores.found, strict=True)
+    ]
+    scores.camera_marks = marks = find_marks(sightings)
+
+    def count_again(index: int) -> None:
+        sample = samples[index]
+        if among_marks(lesions[index], sample.size, marks):
+            masks = Prediction.unpacked(scores.found[index]).without(marks, classes).masks
+            scores.pixels.replace_masks(index, masks, sample.read_masks(sample.size))
+
+    list(in_threads(count_again, range(len(samples)), threads))
 
 
 def trained_on(samples: Sequence[Sample], training: Provenance) -> set[int]:
@@ -121,9 +151,38 @@ def false_lesions(rows: Sequence[dict[str, Any]], classes: Sequence[str]) -> dic
     }
 
 
-def _rated(row: dict[str, Any], classes: Sequence[str], picture: bytes) -> PoorPhoto:
+def _lesion_indices(sample: Sample, classes: Sequence[str]) -> list[int]:
+    return [i for i, name in enumerate(classes) if sample.annotated[i] and not is_disc(name)]
+
+
+def _worst(
+    rows: Sequence[dict[str, Any]], samples: Sequence[Sample], classes: Sequence[str]
+) -> list[tuple[int, PoorPhoto]]:
+    """Picks the diseased photos with the lowest Dice, and the healthy with the most false marks."""
+    rated = [
+        (index, _rated(row, [classes[i] for i in _lesion_indices(samples[index], classes)]))
+        for index, row in enumerate(rows)
+    ]
+    diseased = [each for each in rated if each[1].dice is not None]
+    healthy = [each for each in rated if each[1].dice is None and each[1].false]
+    diseased.sort(key=lambda each: each[1].dice or 0)
+    healthy.sort(key=lambda each: -each[1].false)
+    return diseased[:_WORST_DISEASED] + healthy[:_WORST_HEALTHY]
+
+
+def _rated(row: dict[str, Any], classes: Sequence[str]) -> PoorPhoto:
     lesions, found, false = (
         sum(row[f"{name}_{key}"] for name in classes) for key in ("lesions", "found", "false")
     )
     dice = mean(row[f"{name}_dice"] for name in classes) if lesions else None
-    return PoorPhoto(row["file"], dice, lesions - found, false, picture)
+    return PoorPhoto(row["file"], dice, lesions - found, false, b"")
+
+
+def _poor_photo(
+    scores: Scores, samples: Sequence[Sample], classes: Sequence[str], rated: tuple[int, PoorPhoto]
+) -> PoorPhoto:
+    """Gives a rated photo its picture."""
+    index, photo = rated
+    found = Prediction.unpacked(scores.found[index]).without(scores.camera_marks, classes)
+    lesions = _lesion_indices(samples[index], classes)
+    return photo._replace(picture=outcomes(*samples[index].read(), found.masks, lesions))

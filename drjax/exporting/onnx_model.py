@@ -21,6 +21,10 @@ from drjax.tasks.base import Task
 from drjax.tasks.heads import Head
 
 _log = logging.getLogger(__name__)
+_SETTINGS = (
+    *("preprocessing", "thresholds", "confidences"),
+    *("one_disc", "one_class", "min_area", "calibration"),
+)
 _TOLERANCE = 1e-3  # It is a share of the largest logit.
 
 
@@ -80,8 +84,11 @@ def _specification(card: Card, head: Head, size: Size) -> dict[str, Any]:
         "after": [
             "Join tiles, cut off padding, and resize the logits bilinearly to the photo's pixels.",
             head.instruction,
-            "Drop the 8-connected regions whose mean probability is under their `confidences`. "
+            "Drop the 8-connected regions under `min_area` of the input's pixels. With `one_class`, "
+            "give what two lesion classes mark to the surer region.",
+            "Drop the regions whose confidence is under their `confidences`. It is their mean "
+            "probability, which `calibration` changes as drjax's docs/predict.md says. "
             "With `one_disc`, keep the optic disc with the highest sum of probabilities.",
         ],
-        **{key: fields[key] for key in ("preprocessing", "thresholds", "confidences", "one_disc")},
+        **{key: fields[key] for key in _SETTINGS},
     }

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
-from pydantic import Field, TypeAdapter
+from pydantic import Field, NonNegativeFloat, TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from drjax._io.files import remove, replacing, write_json
@@ -20,6 +20,7 @@ from drjax.classes import NAME_PATTERN, kind
 from drjax.config import (
     CHECKED,
     LIGHT_SIGMA,
+    Calibration,
     CrfConfig,
     FramingName,
     LightSigma,
@@ -37,7 +38,9 @@ from drjax.tasks.heads import HEADS
 
 _log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+# Version 4 adds only fields whose defaults do what version 3 did.
+_FIRST_RELEASED_VERSION = 3
 FOLDER_IN_RUN = "bundle"
 CARD, WEIGHTS = "bundle.json", "weights.safetensors"
 
@@ -51,9 +54,12 @@ class Preprocessing:
     normalisation: Literal["imagenet"] = "imagenet"
     typical: TypicalPhoto | None = None
     light_sigma: LightSigma = LIGHT_SIGMA
+    light_by_channel: Share = 0.0
 
     def as_framing(self) -> Framing:
-        return Framing(self.framing, self.scale, self.typical, self.light_sigma)
+        return Framing(
+            self.framing, self.scale, self.typical, self.light_sigma, self.light_by_channel
+        )
 
 
 @dataclass(config=CHECKED)
@@ -88,6 +94,9 @@ class Card:
     training: Provenance
     confidences: dict[str, Share] = dataclasses.field(default_factory=dict)
     one_disc: bool = False
+    one_class: bool = False
+    min_area: NonNegativeFloat = 0.0
+    calibration: dict[str, Calibration] = dataclasses.field(default_factory=dict)
     weights_sha256: str | None = None
 
     def __post_init__(self) -> None:
@@ -124,13 +133,7 @@ class Bundle:
     @classmethod
     def open(cls, path: str | Path) -> Bundle:
         """Reads a bundle's folder, or the bundle of a finished run."""
-        folder = Path(path) / FOLDER_IN_RUN if (Path(path) / FOLDER_IN_RUN).is_dir() else Path(path)
-        card = read_card(folder / CARD)
-        if card is None:
-            raise DrjaxError(
-                f"{path} is neither a bundle nor a finished run: it has no {CARD}. An unfinished "
-                "run resumes with its train command, and `drjax export` saves it as it is."
-            )
+        folder, card = _bundle_folder(path), card_of(path)
         later = [int(p.name) for p in Path(path).glob("checkpoints/latest/*") if p.name.isdigit()]
         if later and max(later) > card.training.steps:
             _log.warning(
@@ -149,6 +152,22 @@ class Bundle:
         return cls(card, unflatten_dict(weights, sep="/"))
 
 
+def card_of(path: str | Path) -> Card:
+    """Reads the card of a bundle's folder, or of a finished run."""
+    card = read_card(_bundle_folder(path) / CARD)
+    if card is None:
+        raise DrjaxError(
+            f"{path} is neither a bundle nor a finished run: it has no {CARD}. An unfinished "
+            "run resumes with its train command, and `drjax export` saves it as it is."
+        )
+    return card
+
+
+def _bundle_folder(path: str | Path) -> Path:
+    in_run = Path(path) / FOLDER_IN_RUN
+    return in_run if in_run.is_dir() else Path(path)
+
+
 def read_card(path: Path) -> Card | None:
     if not path.is_file():
         return None
@@ -159,7 +178,7 @@ def read_card(path: Path) -> Card | None:
                 f"{path} has format version {version}, and this drjax reads up to "
                 f"{FORMAT_VERSION}. Upgrade drjax."
             )
-        if version < FORMAT_VERSION:
+        if version < _FIRST_RELEASED_VERSION:
             raise DrjaxError(f"{path} has format version {version}, which was never released.")
         return TypeAdapter(Card).validate_python(content)
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -5,8 +5,9 @@ import functools
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import flax.linen as nn
@@ -23,8 +24,10 @@ from drjax.data.retina import NoRetinaError, Retina, find_retina
 from drjax.data.views import View
 from drjax.errors import DrjaxError
 from drjax.inference.ensemble import Ensemble
-from drjax.inference.postprocessing import Lesion, Prediction, restore_logits
+from drjax.inference.findings import Lesion, Prediction
+from drjax.inference.postprocessing import restore_logits
 from drjax.inference.predictor import Predictor
+from drjax.measures.camera_marks import CameraMark
 from drjax.measures.gradability import UngradableError, fault_of_picture, fault_without_disc
 from drjax.models.pretrained import Variables
 from drjax.tasks.base import Task
@@ -72,6 +75,11 @@ class Result:
         return [lesion for lesion in self.prediction.lesions if not is_disc(lesion.name)]
 
     @property
+    def camera_marks(self) -> list[Lesion]:
+        """The regions that were left out of `masks` and `lesions` as marks of the camera."""
+        return list(self.prediction.camera_marks)
+
+    @property
     def disc(self) -> Lesion | None:
         """The optic disc, or None if none of a plausible size was found."""
         discs = [lesion for lesion in self.prediction.lesions if is_disc(lesion.name)]
@@ -91,9 +99,24 @@ class Result:
         room = min(cv2.pointPolygonTest(outline, point, True) for point in edge.tolist())
         return self._area(disc) if room > _NEAR_THE_EDGE * self.retina.diameter else None
 
+    def without(self, marks: Sequence[CameraMark]) -> Result:
+        """Returns this result without the lesions that are these camera marks."""
+        return dataclasses.replace(self, prediction=self.prediction.without(marks, self.classes))
+
+    def packed(self) -> dict[str, Any]:
+        """Returns all but the probabilities as JSON values."""
+        retina = self.retina.outline.tolist(), *self.retina[1:]
+        return self.prediction.packed() | {"retina": retina, "ungradable": self.ungradable}
+
+    @classmethod
+    def unpacked(cls, packed: dict[str, Any], classes: tuple[str, ...]) -> Result:
+        outline, *rest = packed["retina"]
+        retina = Retina(np.array(outline), *rest)
+        return cls(classes, Prediction.unpacked(packed), retina, packed["ungradable"])
+
     def _area(self, disc: Lesion) -> float:
         # A detector's box bounds the disc.
-        return disc.area * (1 if self.prediction.boxes is None else math.pi / 4)
+        return disc.area * (math.pi / 4 if self.prediction.are_boxes else 1)
 
 
 class Preprocessed:
@@ -142,6 +165,7 @@ class Model:
     """
 
     predictor: Predictor | Ensemble
+    camera_marks: Sequence[CameraMark] = ()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -191,7 +215,7 @@ class Model:
             fault = fault_without_disc(pixels, retina, was_sought=any(map(is_disc, self.classes)))
         if fault and only_gradable:
             raise UngradableError(fault)
-        return dataclasses.replace(result, ungradable=fault)
+        return dataclasses.replace(result, ungradable=fault).without(self.camera_marks)
 
     def map(self, photos: Iterable[Photo]) -> Iterator[Result]:
         """Yields each photo's result in order, while working on the next ones on all cores."""

@@ -19,12 +19,14 @@ from drjax.data.images import Rgb, Size
 from drjax.data.retina import Retina
 from drjax.errors import DrjaxError, check_options
 from drjax.inference.bundle import CARD, Bundle
-from drjax.inference.postprocessing import Prediction, from_boxes, from_logits
+from drjax.inference.findings import Prediction
+from drjax.inference.postprocessing import from_boxes, from_logits
 from drjax.inference.resolving import resolve_one
 from drjax.inference.sliding_window import over_flips, sliding_window, tile_size
 from drjax.models import NETWORKS
 from drjax.models.pretrained import Variables
 from drjax.ops.crf import CrfSettings
+from drjax.runtime import photo_threads
 from drjax.tasks import scoring_task
 from drjax.tasks.base import Task
 from drjax.tasks.detection import Detection
@@ -70,7 +72,7 @@ class Predictor:
     def threads(self) -> int:
         """How many photos to work on at once, so that decoding overlaps with the network."""
         # Only the `retina` framing's small frames leave memory for a third photo.
-        return jax.local_device_count() + (2 if self.framing.gives_coverage else 1)
+        return photo_threads(jax.local_device_count() + (2 if self.framing.gives_coverage else 1))
 
     @classmethod
     def open(

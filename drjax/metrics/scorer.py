@@ -1,6 +1,7 @@
 """Scores a stream of photos."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,25 @@ class Scorer:
         self._histograms += histograms
         if self._detailed:
             self._froc += sweep_photo(photo, self._classes, self._min_overlap)
+
+    def replace_masks(
+        self,
+        index: int,
+        masks: Bool[np.ndarray, "classes height width"],
+        truth: Bool[np.ndarray, "classes height width"],
+    ) -> None:
+        """Counts other masks for a photo that is valid all over. Its probabilities' scores stay."""
+        before = self._photos[index].classes
+        annotated, valid = np.isin(self._classes, list(before)), np.ones(masks.shape[1:], bool)
+        photo = Photo(np.zeros(masks.shape, np.float32), masks, truth, annotated, valid)
+        counts, _ = count_photo(
+            photo, self._classes, detailed=self._detailed, min_overlap=self._min_overlap
+        )
+        for name, new in counts.classes.items():
+            scores = new.scores | {key: before[name].scores[key] for key in ("ap", "aupr11")}
+            histogram = before[name].coarse_histogram
+            counts.classes[name] = replace(new, scores=scores, coarse_histogram=histogram)
+        self._photos[index] = counts
 
     def merge(self, other: Scorer) -> None:
         """Takes in what another thread or process has counted, after this one's photos."""

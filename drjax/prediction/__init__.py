@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import logging
+from collections import ChainMap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,9 +18,11 @@ from drjax.errors import DrjaxError
 from drjax.inference.ensemble import open_models
 from drjax.inference.model import Model
 from drjax.inference.resolving import Models
+from drjax.measures.camera_marks import FILE, CameraMark, read_marks, write_marks
 from drjax.prediction import outputs, rows
 from drjax.prediction.inputs import Input, find_photos
 from drjax.prediction.job import Job
+from drjax.prediction.revision import marks_of, revise
 from drjax.prediction.rows import Row
 from drjax.recipes import as_json
 from drjax.reports.browser import write_report
@@ -37,6 +40,8 @@ def predict_photos(
     tta: bool = False,
     crf: bool | None = None,
     analyse_all: bool = False,
+    camera_marks: bool = True,
+    known_marks: str | Path | None = None,
     config: Config | None = None,
 ) -> list[Row]:
     """Writes masks, overlays, tables and a report into `out`, and returns summary.csv's rows.
@@ -51,9 +56,14 @@ def predict_photos(
         tta: whether to average over four flips.
         crf: whether the dense CRF follows the network; None does as the model's recipe says.
         analyse_all: whether to count the lesions of ungradable photos too.
+        camera_marks: whether to leave out what recurs at one place in different eyes.
+        known_marks: an earlier call's folder or camera_marks.json, whose marks are left out too.
         config: gives a network of your own, or CRF settings.
     """
     inputs, folder = find_photos([photos] if isinstance(photos, str | Path) else photos), Path(out)
+    if known_marks is not None and not camera_marks:
+        raise DrjaxError("--known_marks and --nocamera_marks contradict each other. Give one.")
+    given = [] if known_marks is None else read_marks(known_marks)
     opened = Model(open_models(model, crf=crf, tta=tta, config=config))
     job = Job(opened, folder, probabilities=probabilities, analyse_all=analyse_all)
     work = job.is_reusable and job.key, fingerprint(photo.name for photo in inputs)
@@ -67,9 +77,10 @@ def predict_photos(
         if hosts.is_main():
             job.check(inputs, ledger)
             # Until the new tables are there, the old would describe files that are being replaced.
-            for name in PREDICT.files:
+            for name in outputs.SUMMARY, outputs.LESIONS, outputs.CAMERA_MARKS, outputs.REPORT:
                 remove(folder / name)
-            write_json(folder / PREDICT.record, job.settings | {"key": job.key})
+            record = job.settings | {"camera_marks": camera_marks, "key": job.key}
+            write_json(folder / PREDICT.record, record)
             trainings = [as_json(member.card.training) for member in opened.predictor.members]
             write_json(folder / outputs.TRAININGS, trainings)
         hosts.wait()
@@ -78,19 +89,34 @@ def predict_photos(
         summary, reused = zip(*itertools.chain(*hosts.gather(done)), strict=True)
         if any(reused):
             _log.info("Kept the results of %d photo(s) from an earlier call.", sum(reused))
-        if hosts.is_main():
-            _write_tables(job, inputs, summary)
+        analysed = [p for p, row in zip(inputs, summary, strict=True) if row["status"] == rows.OK]
+        marks = marks_of(job, analysed, given) if camera_marks else []
         hosts.wait()
-    return list(summary)
+        revised = ChainMap(*hosts.gather(revise(job, hosts.share(analysed), marks)))
+        final = [revised.get(row["file"], row) for row in summary]
+        if hosts.is_main():
+            _write_tables(job, inputs, final, marks)
+        hosts.wait()
+    return final
 
 
-def _write_tables(job: Job, inputs: Sequence[Input], summary: Sequence[Row]) -> None:
+def _write_tables(
+    job: Job, inputs: Sequence[Input], summary: Sequence[Row], marks: Sequence[CameraMark]
+) -> None:
     classes = job.model.classes
-    with csv_writer(job.out / outputs.LESIONS, rows.LESION_COLUMNS) as write_lesions:
+    with (
+        csv_writer(job.out / outputs.LESIONS, rows.LESION_COLUMNS) as write_lesions,
+        csv_writer(job.out / outputs.CAMERA_MARKS, rows.LESION_COLUMNS) as write_left_out,
+    ):
         for photo, row in zip(inputs, summary, strict=True):
             if row["status"] == rows.OK:
-                write_lesions(job.outputs_of(photo).receipt()["lesions"])
+                receipt = job.outputs_of(photo).receipt()
+                write_lesions(receipt["lesions"])
+                write_left_out(receipt["camera_marks"])
+    write_marks(job.out / FILE, marks)
+    if marks:
+        _log.info("Left out %d camera mark(s). %s lists them.", len(marks), outputs.CAMERA_MARKS)
     stems = [photo.stem for photo in inputs]
-    write_report(job.out / outputs.REPORT, summary, stems, classes, job.settings)
+    write_report(job.out / outputs.REPORT, summary, stems, classes, job.settings, len(marks))
     # Last, since it marks the folder as finished.
     write_csv(summary, job.out / outputs.SUMMARY, rows.summary_columns(classes))

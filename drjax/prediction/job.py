@@ -1,5 +1,6 @@
 """Turns one photo into its files and its row, unless an earlier call has done so."""
 
+import base64
 import contextlib
 import dataclasses
 import errno
@@ -21,6 +22,7 @@ from drjax.data.images import decode_photo, pixel_count
 from drjax.data.retina import NoRetinaError
 from drjax.errors import DrjaxError
 from drjax.inference.model import Model
+from drjax.measures.camera_marks import thumbnail
 from drjax.measures.gradability import UngradableError
 from drjax.models import NETWORKS
 from drjax.prediction import rows
@@ -112,18 +114,20 @@ class Job:
             if row := files.reusable(self.key, photo.name, digest := digest_of(content)):
                 return row, True
             files.remove()
-            is_large = pixel_count(content) > _LARGE_PIXELS
-            with self._large if is_large else contextlib.nullcontext():
+            with self.turn_for(content):
                 pixels, status = decode_photo(content, photo.path.name), rows.FAILED
                 if photo.stem.count("/") > _MOST_NESTED:
                     raise DrjaxError(f"It lies over {_MOST_NESTED} folders deep. Move it up.")
                 result = self.model.analyse(pixels, only_gradable=not self._analyse_all)
                 ledger.remember(f"{photo.stem}:{digest}")
                 files.write(pixels, result, probabilities=self._probabilities)
-                row = rows.summary_row(photo.name, result)
+                tables = rows.tables_of(photo.name, result)
                 made_from = {"settings": self.key, "digest": digest, "origin": _origin_of(photo)}
-                files.finish(**made_from, row=row, lesions=rows.lesion_rows(photo.name, result))
-            return row, False
+                # With these, camera marks can be found and left out without the network.
+                small = base64.b64encode(thumbnail(pixels)).decode()
+                kept = {"result": result.packed(), "thumbnail": small, "left_out": []}
+                files.finish(**made_from, **tables, **kept)
+            return tables["row"], False
         except OSError as error:
             if error.errno not in _OF_A_NAME:
                 raise
@@ -137,6 +141,10 @@ class Job:
         files.remove()
         _log.warning("%s: %s", photo.name, message)
         return {"file": photo.name, "status": status, "message": message}, False
+
+    def turn_for(self, content: bytes) -> contextlib.AbstractContextManager[Any]:
+        """Makes a large photo wait until no other large one is in memory."""
+        return self._large if pixel_count(content) > _LARGE_PIXELS else contextlib.nullcontext()
 
     def outputs_of(self, photo: Input) -> PhotoOutputs:
         return PhotoOutputs(self.out, photo.stem, self.model.classes)

@@ -13,16 +13,17 @@ import cv2
 import numpy as np
 
 from drjax._io.files import lock_or_refuse, read_file, remove, write_bytes
-from drjax._io.output_folders import PREDICT
+from drjax._io.output_folders import PREDICT, ledger_of
 from drjax.classes import CLASSES
 from drjax.data.images import Rgb
 from drjax.errors import DrjaxError
 from drjax.inference.model import Result
 from drjax.prediction.rows import Row
 from drjax.reports import browser
-from drjax.reports.overlays import find_outlines, overlay
+from drjax.reports.overlays import Bgr, find_outlines, overlay
 
 LESIONS, SUMMARY, REPORT = "lesions.csv", "summary.csv", "report.html"
+CAMERA_MARKS = "camera_marks.csv"
 MASKS, _OVERLAYS, PROBABILITIES = "masks", "overlays", "probabilities"
 # The digests of the photos that the models were trained on, for `evaluate`.
 TRAININGS = ".trainings.json"
@@ -88,17 +89,32 @@ class PhotoOutputs:
 
     def write(self, photo: Rgb, result: Result, *, probabilities: bool) -> None:
         self._write_receipt(classes=self.classes)
-        for name, mask in result.masks.items():
-            content = _png(mask.view(np.uint8) * 255) if mask.any() else _empty_png(mask.shape)
-            write_bytes(self.class_file(MASKS, name), content)
         for name, plane in result.probabilities.items() if probabilities else ():
             levels = np.rint(plane * 65535).astype(np.uint16)
             write_bytes(self.class_file(PROBABILITIES, name), _png(levels))
         # OpenCV encodes from blue, green and red, and this is also the copy that is drawn on.
         canvas = cv2.cvtColor(photo, cv2.COLOR_RGB2BGR)
+        write_bytes(browser.photo_files(self.out, self.stem)[0], browser.picture(canvas))
+        for file, content in self._findings(canvas, result):
+            write_bytes(file, content)
+
+    def rewrite(self, photo: Rgb, result: Result) -> None:
+        """Replaces the files that show lesions, except those that the user has edited."""
+        ledger = ledger_of(self.receipt_file)
+        for file, content in self._findings(cv2.cvtColor(photo, cv2.COLOR_RGB2BGR), result):
+            if not (ledger and ledger.is_foreign(file)):
+                write_bytes(file, content)
+
+    def amend(self, **changes: Any) -> None:
+        self._write_receipt(**self.receipt() | changes)
+
+    def _findings(self, canvas: Bgr, result: Result) -> Iterator[tuple[Path, bytes]]:
+        for name, mask in result.masks.items():
+            content = _png(mask.view(np.uint8) * 255) if mask.any() else _empty_png(mask.shape)
+            yield self.class_file(MASKS, name), content
         outlines = find_outlines(result.prediction, result.classes)
-        browser.write_photo_files(self.out, self.stem, canvas, outlines, result)
-        write_bytes(self._overlay_file, overlay(canvas, outlines, result))
+        yield browser.photo_files(self.out, self.stem)[1], browser.findings(outlines, result)
+        yield self._overlay_file, overlay(canvas, outlines, result)
 
     def finish(self, **made_from: Any) -> None:
         self._write_receipt(classes=self.classes, present=self._present(), **made_from)

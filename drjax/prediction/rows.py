@@ -1,10 +1,11 @@
-"""The rows of summary.csv and lesions.csv."""
+"""The rows of summary.csv, lesions.csv and camera_marks.csv."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from drjax.inference.findings import Lesion
 from drjax.inference.model import Result
 
 Row = dict[str, Any]
@@ -34,9 +35,18 @@ def summary_row(file: str, result: Result) -> Row:
     return row
 
 
-def lesion_rows(file: str, result: Result) -> list[Row]:
-    rows, disc_area = [], result.disc_area
-    for name, x, y, box, area, confidence in result.lesions:
+def tables_of(file: str, result: Result) -> dict[str, Any]:
+    """Returns a photo's `row` of the summary, and its rows of `lesions` and of `camera_marks`."""
+    return {
+        "row": summary_row(file, result),
+        "lesions": _lesion_rows(file, result.lesions, result.disc_area),
+        "camera_marks": _lesion_rows(file, result.camera_marks, result.disc_area),
+    }
+
+
+def _lesion_rows(file: str, lesions: Sequence[Lesion], disc_area: float | None) -> list[Row]:
+    rows = []
+    for name, x, y, box, area, confidence in lesions:
         sizes = area, _in_discs(area, disc_area)
         cells = file, name, round(x, 1), round(y, 1), *box, *sizes, round(confidence, 4)
         rows.append(dict(zip(LESION_COLUMNS, cells, strict=True)))

@@ -13,7 +13,6 @@ from urllib.parse import quote
 
 import cv2
 
-from drjax._io.files import write_bytes
 from drjax.classes import lesion_classes, long_name
 from drjax.inference.model import Result
 from drjax.reports import write_page
@@ -27,20 +26,26 @@ def photo_files(out: Path, stem: str) -> tuple[Path, Path]:
     return out / FOLDER / f"{stem}.jpg", out / FOLDER / f"{stem}.js"
 
 
-def write_photo_files(out: Path, stem: str, photo: Bgr, outlines: Outlines, result: Result) -> None:
-    picture, script = photo_files(out, stem)
+def picture(photo: Bgr) -> bytes:
+    """Returns the first of a photo's files, which is the bare photo."""
     # Halving is several times as fast as any other resize.
     while max(photo.shape) > _LONGEST_SIDE:
         photo = cv2.resize(photo, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    write_bytes(picture, cv2.imencode(".jpg", photo, (cv2.IMWRITE_JPEG_QUALITY, 92))[1].tobytes())
+    return cv2.imencode(".jpg", photo, (cv2.IMWRITE_JPEG_QUALITY, 92))[1].tobytes()
+
+
+def findings(outlines: Outlines, result: Result) -> bytes:
+    """Returns the second, which is a script, since a page opened as a file may not fetch data."""
     paths = {
         name: "".join(f"M{' '.join(map(str, line.ravel().tolist()))}z" for line in lines)
         for name, lines in outlines.items()
     }
-    lesions = [[each.name, *each.box, round(each.confidence, 3)] for each in result.lesions]
-    content = json.dumps({"paths": paths, "lesions": lesions}, separators=(",", ":"))
-    # A script, since a page that is opened as a file may not fetch data.
-    write_bytes(script, f"showFindings({content});\n".encode())
+    content = {
+        "paths": paths,
+        "lesions": [[each.name, *each.box, round(each.confidence, 3)] for each in result.lesions],
+        "cameraMarks": [each.box for each in result.camera_marks],
+    }
+    return f"showFindings({json.dumps(content, separators=(',', ':'))});\n".encode()
 
 
 def write_report(
@@ -49,6 +54,7 @@ def write_report(
     stems: Sequence[str],
     classes: Sequence[str],
     settings: Mapping[str, Any],
+    camera_marks: int = 0,
 ) -> None:
     links = [quote(os.fsencode(f"{FOLDER}/{stem}")) for stem in stems]
     write_page(
@@ -59,4 +65,5 @@ def write_report(
         lesion_classes=lesion_classes(classes),
         long_names={name: long_name(name) for name in classes},
         settings=settings,
+        camera_marks=camera_marks,
     )

@@ -9,8 +9,8 @@ from jaxtyping import Int32, UInt8
 
 from drjax.classes import is_disc, kind, long_name, precedence
 from drjax.data.images import Masks
+from drjax.inference.findings import Prediction
 from drjax.inference.model import Result
-from drjax.inference.postprocessing import Prediction
 from drjax.reports import NOTICE
 
 Colour = tuple[int, int, int]
@@ -49,7 +49,7 @@ def mask_outlines(masks: Masks, classes: Sequence[str]) -> Outlines:
 
 def find_outlines(prediction: Prediction, classes: Sequence[str]) -> Outlines:
     """Traces the masks, or each of a detector's boxes."""
-    if prediction.boxes is None:
+    if not prediction.are_boxes:
         return mask_outlines(prediction.masks, classes)
     outlines: dict[str, list[np.ndarray]] = {classes[i]: [] for i in reversed(precedence(classes))}
     for lesion in prediction.lesions:

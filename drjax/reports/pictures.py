@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from drjax._io.files import replacing
 from drjax.classes import long_name
 from drjax.data.images import Masks, Rgb
-from drjax.inference.postprocessing import Prediction
+from drjax.inference.findings import Prediction
 from drjax.reports import NOTICE
 from drjax.reports.overlays import Outlines, colours_of, find_outlines, mask_outlines
 

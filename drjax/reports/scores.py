@@ -66,6 +66,10 @@ def main_tables(metrics: Metrics) -> Iterator[Table]:
         counts = f"{healthy['median_false_lesions']:g}", f"{healthy['mean_false_lesions']:.1f}"
         title = f"False lesions on each of {healthy['photos']} lesion-free photos"
         yield Table(title, ("", "median", "mean"), [("", *counts)])
+    if marks := metrics.get("camera_marks"):
+        places = [(f"{m['x']:.0f}", f"{m['y']:.0f}", str(m["photos"])) for m in marks]
+        cells = [[f"{m['width']}x{m['height']}", *at] for m, at in zip(marks, places, strict=True)]
+        yield Table("Camera marks, left out of the masks", ("size", "x", "y", "photos"), cells)
     if boxes := metrics.get("boxes"):
         scores = {**boxes["classes"], "lesion mean": boxes["lesion_mean"]}
         yield _table("Boxes, %", scores, ("ap", "iou"))

@@ -64,6 +64,12 @@ class Task(abc.ABC):
     def check(self, config: Config) -> None:
         """Reports what this network can't do of a recipe, before any data is read."""
         self.recipe_loss(config.loss, np.ones(1 + len(self.classes)))
+        faults = config.augment.camera, config.augment.dust, config.augment.reflections
+        if any(faults) and config.data.framing != "retina":
+            raise DrjaxError(
+                "augment.camera, augment.dust and augment.reflections need "
+                "--config.data.framing=retina. Or set them to 0."
+            )
         try:
             jax.eval_shape(self.initialise, jax.random.key(0))
         except (ValueError, TypeError, ArithmeticError) as error:

@@ -41,7 +41,9 @@ class Segmentation(Task):
         def prepare(key: PRNGKeyArray, example: Batch) -> Batch:
             pixels, masks = example["image"], jnp.moveaxis(example["masks"], 0, -1)
             coarse = average_pool(pixels[None], scale)[0] if scale else None
-            image, warp, coarse = augment(key, pixels, config.augment, margin, coarse)
+            image, warp, coarse = augment(
+                key, pixels, config.augment, margin, coarse, config.data.light_by_channel
+            )
             targets = self.head.targets(masks if masks.dtype == bool else masks / 255, self.classes)
             move = functools.partial(warp.move, smooth=jnp.issubdtype(targets.dtype, jnp.floating))
             inside = warp.move(jnp.ones(pixels.shape[:2], bool))[..., None]

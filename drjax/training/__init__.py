@@ -36,7 +36,7 @@ from drjax.training.memory import SCALE_DOWN, fit_to_memory
 from drjax.training.optimizer import build_optimizer
 from drjax.training.photos import RunPhotos
 from drjax.training.step import State, init_state, make_train_step
-from drjax.training.validation import PICTURE, Validator, fit_thresholds
+from drjax.training.validation import PICTURE, Validator, fit_calibration, fit_thresholds
 
 __all__ = ["State", "init_state", "make_train_step", "train"]
 
@@ -76,7 +76,7 @@ def _train_one(config: Config, folder: Path, data: Sources) -> Path:
     build_optimizer(config.optimizer, config.train.steps or config.train.epochs)
     model = with_encoder(config.model, run_folder.stored_card(folder))
     build_task(model, CLASSES).check(config)
-    dataset = open_dataset(config.data.source if data is None else data, config.data.lesion_free)
+    dataset = open_dataset(config.data.source if data is None else data, config.data)
     kept = run_folder.stored_card(folder) if run_folder.keeps_own_split(folder) else None
     photos = RunPhotos(config, dataset, start, kept)
     _check_photos(config, photos, start)
@@ -99,7 +99,11 @@ def _train_one(config: Config, folder: Path, data: Sources) -> Path:
 def _check_photos(config: Config, photos: RunPhotos, start: Card | None) -> None:
     decision, classes = config.decision, photos.dataset.classes
     # A recipe may name one of IDRiD's classes that these photos lack.
-    named = [n for n in decision.thresholds | decision.confidences if kind(n) not in CLASSES]
+    named = [
+        n
+        for n in (*decision.thresholds, *decision.confidences, *decision.calibration)
+        if kind(n) not in CLASSES
+    ]
     check_options("class", named, classes)
     is_annotated = np.any([sample.annotated for sample in photos.training], axis=0)
     is_marked = np.any([sample.pixels for sample in photos.training], axis=0)
@@ -110,12 +114,37 @@ def _check_photos(config: Config, photos: RunPhotos, start: Card | None) -> None
             "The start was trained on %d of the validation photos, so their scores flatter it.",
             len(met),
         )
+    _check_self_training(config, photos)
     if splits_by_photo(photos.dataset):
         _log.info("No patients are known, so the data set is split by photo.")
     if config.data.lesion_free.enabled and not any(each.healthy for each in photos.training):
         _log.warning(
             "This recipe also learns from healthy eyes, and was given none, so the model will mark "
             "more false lesions. Add their folder as another --data; docs/data.md says which."
+        )
+
+
+def _check_self_training(config: Config, photos: RunPhotos) -> None:
+    if photos.teacher is None:
+        if count := len(photos.dataset.unlabelled):
+            _log.info(
+                "%d photos have no masks and may hold lesions, so they are not used. "
+                "--config.data.self_training.teacher=MODEL labels them.",
+                count,
+            )
+        return
+    if not photos.unlabelled:
+        raise DrjaxError(
+            "This recipe has a teacher, but no photo for it to label. Add a folder of photos as "
+            "another --data, or set --config.data.self_training.teacher=none."
+        )
+    if not config.data.crop:
+        raise DrjaxError("Self-training draws crops. Set --config.data.crop.")
+    met = {i for card in photos.teacher.cards for i in trained_on(photos.validation, card.training)}
+    if met:
+        _log.warning(
+            "The teacher was trained on %d of the validation photos, which raises their scores.",
+            len(met),
         )
 
 
@@ -186,7 +215,16 @@ class _Run:
             fitted = fit_thresholds(self.photos, Predictor(Bundle(card, variables), task))
         training = dataclasses.replace(card.training, fitted_thresholds=fitted)
         settings = postprocessing(self.config.decision, card.classes, fitted)
-        return dataclasses.replace(card, training=training, **settings)
+        changed = dataclasses.replace(card, training=training, **settings)
+        if not self.config.decision.fit_calibration:
+            return changed
+        if card.calibration and dataclasses.replace(changed, calibration=card.calibration) == card:
+            return card
+        # Every candidate counts, since `confidences` will apply to the calibrated chances.
+        plain = dataclasses.replace(changed, calibration={}, confidences={})
+        task = scoring_task(self.card.model, card.classes)
+        calibration = fit_calibration(self.photos, Predictor(Bundle(plain, variables), task))
+        return dataclasses.replace(changed, calibration=calibration | changed.calibration)
 
     def _state(self, variables: Variables) -> State:
         optimizer = build_optimizer(self.config.optimizer, self.photos.steps)

@@ -33,7 +33,11 @@ def make_card(config: Config, model: ModelConfig, photos: RunPhotos, start: Card
         model=dataclasses.replace(model, options=fitted | model.options),
         classes=classes,
         preprocessing=Preprocessing(
-            framing.name, framing.scale, typical=framing.typical, light_sigma=framing.light_sigma
+            framing.name,
+            framing.scale,
+            typical=framing.typical,
+            light_sigma=framing.light_sigma,
+            light_by_channel=framing.light_by_channel,
         ),
         crf=config.crf,
         training=_provenance(config, photos, start),
@@ -46,7 +50,7 @@ def postprocessing(
 ) -> dict[str, Any]:
     """Returns the fields of a card that turn probabilities into masks."""
 
-    def of_our_classes(values: Mapping[str, float]) -> dict[str, float]:
+    def of_our_classes[Value](values: Mapping[str, Value]) -> dict[str, Value]:
         found = zip(positions(list(values), classes), values.values(), strict=True)
         return {classes[index]: value for index, value in found if index is not None}
 
@@ -57,6 +61,9 @@ def postprocessing(
         "thresholds": thresholds | of_our_classes(config.thresholds),
         "confidences": of_our_classes(config.confidences),
         "one_disc": config.one_disc,
+        "one_class": config.one_class,
+        "min_area": config.min_area,
+        "calibration": of_our_classes(config.calibration),
     }
 
 
@@ -70,10 +77,12 @@ def _provenance(config: Config, photos: RunPhotos, start: Card | None) -> Proven
         training_likenesses=[each.perceptual_hash for each in photos.training],
         validation_likenesses=[each.perceptual_hash for each in photos.validation],
     )
-    # A fine-tuned model has also met the photos of its start.
-    if start:
-        training.training_photos += start.training.training_photos
-        training.validation_photos += start.training.validation_photos
-        training.training_likenesses += start.training.training_likenesses
-        training.validation_likenesses += start.training.validation_likenesses
+    training.training_photos += [each.digest for each in photos.unlabelled]
+    training.training_likenesses += [each.perceptual_hash for each in photos.unlabelled]
+    # A model has also met the photos of its start and of its teacher.
+    for card in filter(None, [start, *(photos.teacher.cards if photos.teacher else ())]):
+        training.training_photos += card.training.training_photos
+        training.validation_photos += card.training.validation_photos
+        training.training_likenesses += card.training.training_likenesses
+        training.validation_likenesses += card.training.validation_likenesses
     return training

@@ -33,6 +33,7 @@ def resolve(config: Config, start: Card | None = None) -> tuple[Config, Card | N
     config.model = dataclasses.replace(model, pretrained=None)
     config.data.framing = start.preprocessing.framing
     config.data.light_sigma = start.preprocessing.light_sigma
+    config.data.light_by_channel = start.preprocessing.light_by_channel
     config.data.scale *= start.preprocessing.scale
     build_task(model, start.classes).suit_recipe(config)
     return config, start

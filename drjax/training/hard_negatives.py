@@ -15,6 +15,7 @@ from drjax.classes import lesion_classes
 from drjax.config import DataConfig
 from drjax.data.pipeline import HardNegatives, Sampler
 from drjax.inference.predictor import Predictor
+from drjax.runtime import photo_threads
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +42,8 @@ def mine(step: int, folder: Path, predictor: Predictor, sampler: Sampler) -> Har
         return np.load(path)
     _log.info("Step %d: looking for false lesions on %d frames.", step, len(sampler.healthy))
     search = functools.partial(_worst_places, predictor, sampler)
-    ours = list(in_threads(search, hosts.share(sampler.healthy), jax.local_device_count()))
+    threads = photo_threads(jax.local_device_count())
+    ours = list(in_threads(search, hosts.share(sampler.healthy), threads))
     places = np.concatenate([frame for part in hosts.gather(ours) for frame in part])
     if hosts.is_main():
         with replacing(path, is_state=True) as temporary:

@@ -7,14 +7,16 @@ import math
 import numpy as np
 from jaxtyping import Float
 
+from drjax._io.files import fingerprint
 from drjax.config import Config
 from drjax.data.cache import framed
 from drjax.data.dataset import Dataset, fit_framing
 from drjax.data.framing import Framing
 from drjax.data.pipeline import Sampler
-from drjax.data.splits import select, split_fingerprint
+from drjax.data.splits import apart_from, select, split_fingerprint
 from drjax.inference.bundle import Card
 from drjax.losses import class_weights
+from drjax.training.self_training import Teacher
 
 
 class RunPhotos:
@@ -35,6 +37,14 @@ class RunPhotos:
             splits = {name: select(dataset.samples, name, config.data.split) for name in names}
         self.training, self.validation = splits["train"], splits["validation"]
         self.fingerprint = split_fingerprint(splits)
+        self.teacher, self.unlabelled = None, []
+        if config.data.self_training.teacher:
+            self.teacher = Teacher(config.data.self_training)
+            chosen = set(map(id, self.training))
+            held_out = [each for each in dataset.samples if id(each) not in chosen]
+            self.unlabelled = apart_from(dataset.unlabelled, held_out)
+            described = (f"{each.checksum}{each.absent}" for each in self.unlabelled)
+            self.fingerprint = fingerprint([self.fingerprint, self.teacher.key, *described])
         inherited = start.preprocessing.typical if start else None
         self.framing = fit_framing(Framing.of(config.data), self.training, inherited)
         frames, train = len(self.training) * self.framing.frames_per_photo, config.train
@@ -45,6 +55,8 @@ class RunPhotos:
         # In the data set's order, on which a stored run's draws depend.
         chosen = set(map(id, self.training))
         photos = [each for each in self.dataset.samples if id(each) in chosen]
+        if self.teacher:
+            photos += self.teacher.labelled(self.unlabelled, self.dataset.classes)
         frames = framed(dataclasses.replace(self.dataset, samples=photos), self.framing)
         return Sampler(frames, self._config.data)
 

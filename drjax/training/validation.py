@@ -1,4 +1,4 @@
-"""Scores a network on the validation photos while it trains, and fits its thresholds there."""
+"""Scores a network on the validation photos while it trains, and fits its postprocessing there."""
 
 import logging
 from pathlib import Path
@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 
 from drjax import hosts
+from drjax._io.threads import in_threads
+from drjax.classes import is_disc
+from drjax.config import Calibration
+from drjax.data.dataset import Sample
 from drjax.evaluation.scoring import Scores, score_photos
+from drjax.inference import confidence
 from drjax.inference.bundle import Bundle, Card
 from drjax.inference.predictor import Predictor
 from drjax.models.pretrained import Variables
@@ -103,4 +108,30 @@ def fit_thresholds(photos: RunPhotos, predictor: Predictor) -> dict[str, float] 
             fitted[name] = float(good[np.abs(good - 0.5).argmin()])
     listed = ", ".join(f"{name} {value:g}" for name, value in fitted.items())
     _log.info("Thresholds fitted on %d validation photos: %s.", metrics["photos"], listed or "none")
+    return fitted
+
+
+def fit_calibration(photos: RunPhotos, predictor: Predictor) -> dict[str, Calibration]:
+    """Fits each lesion class's chances. A mark is true if it touches a lesion of its class."""
+    classes = photos.dataset.classes
+
+    def checked(sample: Sample) -> list[tuple[str, np.ndarray, bool]]:
+        image, truth = sample.read()
+        found = predictor(image)
+        features = confidence.features_of(found.lesions, found.pixel_area)
+        rows = []
+        for lesion, own in zip(found.lesions, features, strict=True):
+            index = classes.index(lesion.name)
+            if sample.annotated[index] and not is_disc(lesion.name):
+                is_true = truth[index][lesion.window][found.pixels_of(lesion, classes)].any()
+                rows.append((lesion.name, own, is_true))
+        return rows
+
+    ours = list(in_threads(checked, hosts.share(photos.validation), predictor.threads))
+    rows = [row for part in hosts.gather(ours) for photo in part for row in photo]
+    fitted = {}
+    for name in classes:
+        if own := [row[1:] for row in rows if row[0] == name]:
+            fitted[name] = confidence.fit(*map(np.array, zip(*own, strict=True)))
+    _log.info("Calibrated the confidence on %d marks in the validation photos.", len(rows))
     return fitted

@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 from PIL import Image
 
-from drjax.config import LesionFreeConfig
+from drjax.config import DataConfig, LesionFreeConfig
 from drjax.data.cache import framed
 from drjax.data.framing import Framing
 from drjax.data.listing import files_below
@@ -60,7 +60,12 @@ def test_no_tag_of_any_source_reaches_the_cache(idrid, tmp_path, empty_cache):
     save(drawing(1)[0], idrid / PHOTOS / TRAIN / "IDRiD_01.jpg", exif=exif, comment="PATIENT")
     save(drawing(30)[0], tmp_path / "healthy/a.jpg", exif=exif)
     save_dicom(drawing(31)[0], tmp_path / "healthy/b.dcm")
-    framed(open_dataset([idrid, tmp_path / "healthy"], LesionFreeConfig(enabled=True)), FRAMING)
+    framed(
+        open_dataset(
+            [idrid, tmp_path / "healthy"], DataConfig(lesion_free=LesionFreeConfig(enabled=True))
+        ),
+        FRAMING,
+    )
     archives = list(map(zipfile.ZipFile, entries(empty_cache)))
     assert len(archives) == 22
     assert not any(b"PATIENT" in each.read(name) for each in archives for name in each.namelist())

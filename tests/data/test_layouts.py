@@ -10,7 +10,7 @@ from PIL import Image
 from pycocotools import mask as rle
 
 from drjax.classes import CLASSES, kind
-from drjax.config import LesionFreeConfig
+from drjax.config import DataConfig, LesionFreeConfig
 from drjax.data.sources import open_dataset, readable_part
 from drjax.errors import DrjaxError
 from drjax.prediction import predict_photos
@@ -23,7 +23,7 @@ SPLITS = ("train", "valid", "test")
 COLOURS = np.array(
     [(0, 0, 0), (48, 112, 32), (250, 50, 83), (51, 221, 255), (61, 61, 245), (9,) * 3]
 )
-HEALTHY = LesionFreeConfig(enabled=True)
+HEALTHY = DataConfig(lesion_free=LesionFreeConfig(enabled=True))
 
 
 def indexed(number):

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from drjax.classes import CLASSES
-from drjax.config import LesionFreeConfig, SplitConfig
+from drjax.config import DataConfig, LesionFreeConfig, SplitConfig
 from drjax.data import listing
 from drjax.data.cache import framed
 from drjax.data.framing import Framing, TypicalPhoto
@@ -142,7 +142,10 @@ def test_classes_are_ungraded_for_the_set_or_a_photo_and_a_missing_disc_is_never
 
 def test_sources_with_other_classes_are_aligned(tmp_path, shared_idrid, shared_healthy):
     write_own(tmp_path, [20], names=("drusen", "Haemorrhages", None, None, None))
-    dataset = open_dataset([tmp_path, shared_idrid, shared_healthy], LesionFreeConfig(enabled=True))
+    dataset = open_dataset(
+        [tmp_path, shared_idrid, shared_healthy],
+        DataConfig(lesion_free=LesionFreeConfig(enabled=True)),
+    )
     assert dataset.classes == (*CLASSES, "drusen")
     graded = {sample.name: sample.annotated for sample in dataset.samples}
     assert graded["eye20.png"] == (0, 1, 0, 0, 0, 1)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from drjax.config import LesionFreeConfig, SplitConfig
+from drjax.config import DataConfig, LesionFreeConfig, SplitConfig
 from drjax.data.datasets.patients import guess_patients
 from drjax.data.overlap import groups, photo_numbers
 from drjax.data.sources import open_dataset
@@ -118,7 +118,7 @@ def test_a_patient_of_two_sources_is_on_one_side(tmp_path, folds):
     for number in range(2, 10):
         save(drawing(50 + number)[0], tmp_path / f"healthy/P0{number}/right.png")
     sources = [tmp_path / "clinic", tmp_path / "healthy"]
-    samples = open_dataset(sources, LesionFreeConfig(enabled=True)).samples
+    samples = open_dataset(sources, DataConfig(lesion_free=LesionFreeConfig(enabled=True))).samples
     for seed, fold in itertools.product(range(4), range(folds) if folds else [None]):
         splits = divide(samples, SplitConfig(seed=seed, folds=folds, fold=fold))
         sides = [{s.patient for s in splits[name]} for name in ("train", "validation", "test")]

@@ -16,7 +16,7 @@ from drjax.errors import DrjaxError
 from drjax.training.photos import RunPhotos
 from tests.trees import PHOTOS, TRAIN, drawing, save, tiny_config, write_healthy
 
-ENABLED = LesionFreeConfig(enabled=True)
+ENABLED = DataConfig(lesion_free=LesionFreeConfig(enabled=True))
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,9 @@ def test_a_plain_folder_is_lesion_free_only_if_declared(shared_healthy):
 
 def test_only_the_named_photos_are_taken_from_a_larger_set(tmp_path):
     write_healthy(tmp_path / "set/photos/training")
-    named = LesionFreeConfig(enabled=True, photos=("healthy_1", "healthy_4"))
+    named = DataConfig(
+        lesion_free=LesionFreeConfig(enabled=True, photos=("healthy_1", "healthy_4"))
+    )
     for source in (tmp_path / "set", shutil.make_archive(tmp_path / "z", "zip", tmp_path / "set")):
         names = [sample.name for sample in open_dataset(source, named).samples]
         assert names == ["healthy_1.png", "healthy_4.png"]
@@ -52,10 +54,9 @@ def test_only_the_named_photos_are_taken_from_a_larger_set(tmp_path):
         open_dataset(tmp_path / "set", named)
 
 
-def test_a_photo_or_a_set_given_twice_is_refused(shared_idrid, tmp_path):
+def test_a_copy_is_left_out_and_a_set_given_twice_is_refused(shared_idrid, tmp_path):
     shutil.copy(shared_idrid / PHOTOS / TRAIN / "IDRiD_02.jpg", tmp_path / "copy.jpg")
-    with pytest.raises(DrjaxError, match=r"copy\.jpg and IDRiD_02\.jpg"):
-        open_dataset([shared_idrid, tmp_path], ENABLED)
+    assert not any(each.healthy for each in open_dataset([shared_idrid, tmp_path], ENABLED).samples)
     with pytest.raises(DrjaxError, match="Give it once"):
         open_dataset([shared_idrid, shared_idrid.parent])
 

@@ -54,3 +54,39 @@ def test_unsure_regions_and_second_discs_leave_the_masks_but_not_the_probabiliti
     assert result.masks[4, 0].tolist() == [0, 0, 0, 0, 0, 0, 1, 1, 1]
     assert [lesion.name for lesion in result.lesions] == ["MA", "MA", "OD"]
     assert result.probabilities[0, 0, 1] == pytest.approx(0.7)
+
+
+def drawn(**rows):
+    """Logits from a row of digits for each class, where 9 is 0.9."""
+    logits = np.full((5, 3, len(next(iter(rows.values())))), -9.0)
+    for name, row in rows.items():
+        shares = [0.01 if digit == "." else int(digit) / 10 for digit in row]
+        logits[SIGMOID.classes.index(name)] = special.logit(shares)
+    return logits
+
+
+@pytest.mark.parametrize(
+    ("ma", "he", "expected"),
+    [
+        ("..999.......", ".7777.......", "..MMM......."),
+        ("..777.......", ".9999.......", ".HHHH......."),
+        ("..99........", ".7777777777.", ".HHHHHHHHHH."),
+        ("9999........", "...7777.....", "MMMMHHH....."),
+        ("99..7.......", "........77..", "MM......HH.."),
+    ],
+)
+def test_a_lesion_has_one_class_and_a_speck_none(ma, he, expected):
+    tidy = dataclasses.replace(SIGMOID, one_class=True, min_area=4)
+    masks = decide(drawn(MA=ma, HE=he), tidy).masks[:, 0]
+    assert "".join(".MH?"[index] for index in masks[0] + 2 * masks[1]) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_maps_leave_no_pixel_with_two_lesions_and_no_speck(seed):
+    logits = 2 * normal(5, 20 + seed, 30) - 1
+    tidy = dataclasses.replace(SIGMOID, one_class=True, min_area=1)
+    result, plain = decide(logits, tidy, (80, 90)), decide(logits, size=(80, 90))
+    assert result.masks[:4].sum(0).max() == 1 < plain.masks[:4].sum(0).max()
+    assert (result.masks <= plain.masks).all()
+    assert min(lesion.area for lesion in result.lesions) >= 80 * 90 / logits[0].size
+    assert len(result.lesions) == sum(ndimage.label(m, np.ones((3, 3)))[1] for m in result.masks)

@@ -75,6 +75,17 @@ def test_new_decisions_rewrite_a_finished_bundle_without_training(finished, sour
     assert not any(name.startswith("average") for name in after)
 
 
+def test_the_calibration_is_fitted_once_for_a_set_of_decisions(finished, sources, caplog):
+    config = recipe()
+    config.decision.calibration, config.decision.fit_calibration = {}, True
+    config.decision.thresholds = {"EX": 0.001}
+    with caplog.at_level(logging.INFO):
+        for _ in range(2):
+            train(config, finished, data=sources)
+    assert caplog.text.count("Calibrated the confidence") == 1
+    assert len(Bundle.open(finished).card.calibration["EX"]) == 4
+
+
 @pytest.mark.optimised
 @pytest.mark.slow
 def test_the_real_lesionnet_learns_with_its_own_recipe(tmp_path):

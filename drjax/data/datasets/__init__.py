@@ -9,9 +9,9 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from drjax.data.dataset import Dataset
-from drjax.data.datasets import custom, diaretdb1, idrid
+from drjax.data.datasets import custom, diaretdb1, graded, idrid
 from drjax.data.datasets.arrays import from_arrays
-from drjax.data.listing import check_zip, children, is_folder
+from drjax.data.listing import check_zip, children, files_below, is_folder
 from drjax.errors import DrjaxError
 
 __all__ = ["GET_IDRID", "find_dataset", "find_idrid", "from_arrays", "open_folder"]
@@ -38,8 +38,11 @@ def find_dataset(path: Path, *, public_only: bool = False) -> Dataset | None:
     found = {place: each for place, each in zipped.items() if each}
     for archive in found:
         check_zip(_open_zip(archive))
-    if not public_only and (theirs := custom.find(top)):
-        found[path] = theirs
+    if not public_only:
+        files = files_below(top)
+        # HRF comes first, since its masks of the field of view would pass for a class.
+        if theirs := graded.read_hrf(top, files) or custom.find(top, files):
+            found[path] = theirs
     _refuse_several(list(found))
     return next(iter(found.values()), None)
 

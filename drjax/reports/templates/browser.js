@@ -29,7 +29,15 @@ function showFindings(findings) {
   if (document.currentScript.row !== chosen) return;
   for (const [name, path] of Object.entries(findings.paths)) outlineOf(name).setAttribute("d", path);
   lesions = findings.lesions.sort((a, b) => b[5] - a[5]);
-  $("#detail").textContent = "Scroll to zoom, and drag to move.";
+  const marks = findings.cameraMarks;
+  $("#camera-marks").setAttribute("d", marks.map(frameRound).join(""));
+  const leftOut = marks.length ? ` Dashed boxes: ${marks.length} camera mark(s), not counted.` : "";
+  $("#detail").textContent = `Scroll to zoom, and drag to move.${leftOut}`;
+}
+
+function frameRound([left, top, right, bottom]) {
+  const gap = chosen.dataset.width / 200;
+  return `M${left - gap} ${top - gap}H${right + gap}V${bottom + gap}H${left - gap}z`;
 }
 
 function sortBy(column, descending) {

@@ -21,9 +21,8 @@ _log = logging.getLogger(__name__)
 NAME = "own"
 
 
-def find(top: Traversable) -> Dataset | None:
+def find(top: Traversable, files: Files) -> Dataset | None:
     """Reads the set in `top`, or in the folder below it that has a manifest or a description."""
-    files = files_below(top)
     manifests = [path for path in files if path.name.lower() == manifest.FILE]
     marks = [*manifests, *(path for path in files if is_description(path.name))]
     roots = sorted({path.parent for path in marks})

@@ -56,7 +56,7 @@ class Manifest:
 
     def __init__(self, root: Traversable, file: Traversable) -> None:
         self._root, self.file = root, file
-        header, self._rows = _table(file)
+        header, self._rows = read_table(file)
         self._columns, self.classes = _meanings(header, [row for _, row in self._rows], file)
         # Checksums hold the patients of these titles alone, since stored runs knew no others.
         title = header[self._columns["patient"]] if "patient" in self._columns else ""
@@ -133,7 +133,7 @@ def _are_all_blank(name: str, cells: list[str]) -> bool:
     return not any(map(_is_path, cells)) and (bool(cells) or kind(name) in CLASSES)
 
 
-def _titled(header: Row, meaning: str) -> list[int]:
+def titled(header: Row, meaning: str) -> list[int]:
     """Returns the positions of the columns whose titles best say this meaning."""
     titles = [re.sub(r"[\W_]", "", title.lower()) for title in header]
     by_pattern = (
@@ -143,7 +143,7 @@ def _titled(header: Row, meaning: str) -> list[int]:
     return next(filter(None, by_pattern), [])
 
 
-def _table(file: Traversable) -> tuple[Row, list[tuple[int, Row]]]:
+def read_table(file: Traversable) -> tuple[Row, list[tuple[int, Row]]]:
     """Returns the header, and the rows below it that are not empty, with their line numbers."""
     try:
         lines = read_file(file).decode("utf-8-sig").splitlines(keepends=True)
@@ -167,7 +167,7 @@ def _header_line(lines: Sequence[str], file: Traversable) -> tuple[int, str]:
     """Finds the first line that names a photo column, below any titles, and its delimiter."""
     for number, line in enumerate(lines[:_LINES_ABOVE_THE_HEADER]):
         delimiter = max(",;\t|", key=line.count)
-        if _titled(next(csv.reader([line], delimiter=delimiter), []), "photo"):
+        if titled(next(csv.reader([line], delimiter=delimiter), []), "photo"):
             return number, delimiter
     first = next((line.strip() for line in lines if line.strip()), "")
     raise DrjaxError(f"{file} has no column named photo. Its first line is: {first[:200]!r}.")
@@ -178,19 +178,19 @@ def _meanings(
 ) -> tuple[dict[str, int], dict[str, int]]:
     """Returns the positions of the known columns, and of each class's masks."""
     filled = [[row[index].lower() for row in rows if row[index]] for index in range(len(header))]
-    titled = {meaning: _titled(header, meaning) for meaning in _COLUMNS}
+    found = {meaning: titled(header, meaning) for meaning in _COLUMNS}
     # Whatever its title is, such as `set` or `subset`.
-    titled["split"] = titled["split"] or [
+    found["split"] = found["split"] or [
         index
         for index, cells in enumerate(filled)
         if 2 * sum(cell in SPLIT_NAMES for cell in cells) > len(cells)
     ]
-    if doubled := [meaning for meaning, indices in titled.items() if len(indices) > 1]:
-        one, other = (header[index] for index in titled[doubled[0]][:2])
+    if doubled := [meaning for meaning, indices in found.items() if len(indices) > 1]:
+        one, other = (header[index] for index in found[doubled[0]][:2])
         raise DrjaxError(
             f"{file} has two columns for {doubled[0]}, {one!r} and {other!r}. Remove one."
         )
-    columns = {meaning: indices[0] for meaning, indices in titled.items() if indices}
+    columns = {meaning: indices[0] for meaning, indices in found.items() if indices}
     classes: dict[str, int] = {}
     for index, (title, cells) in enumerate(zip(header, filled, strict=True)):
         of_mask = re.fullmatch(_MASK_OF, title)
