@@ -84,7 +84,7 @@ def _specification(card: Card, head: Head, size: Size) -> dict[str, Any]:
         "after": [
             "Join tiles, cut off padding, and resize the logits bilinearly to the photo's pixels.",
             head.instruction,
-            "Drop the 8-connected regions under `min_area` of the input's pixels. With `one_class`, "
+            "Drop the 8-connected regions under `min_area` input pixels. With `one_class`, "
             "give what two lesion classes mark to the surer region.",
             "Drop the regions whose confidence is under their `confidences`. It is their mean "
             "probability, which `calibration` changes as drjax's docs/predict.md says. "
