@@ -42,7 +42,7 @@ def predict_folder(photos: Path, stored_logits: Path, out: Path) -> None:
         lesions += rows.tables_of(file.name, result)["lesions"]
     write_csv(lesions, out / outputs.LESIONS, rows.LESION_COLUMNS)
     write_csv(summary, out / outputs.SUMMARY)
-    write_report(out / outputs.REPORT, summary, [file.stem for file in files], CLASSES, {})
+    write_report(out / outputs.REPORT, summary, [file.stem for file in files], CLASSES, {}, {})
 
 
 def _result(logits: np.ndarray, size: tuple[int, ...]) -> Result:

@@ -1,6 +1,7 @@
 """Finds diabetic-retinopathy lesions in fundus photos.
 
   drjax predict    Finds lesions in photos, and writes masks, tables and a report.
+  drjax review     Applies your corrections, and makes a data set of them.
   drjax prepare    Checks a data set, and builds its cache.
   drjax train      Trains a network or fine-tunes a model, or resumes its run.
   drjax evaluate   Scores a model, or any tool's predictions.
@@ -14,11 +15,12 @@ Research software, not a medical device.
 
 import sys
 
-from drjax import compare, evaluate, export, predict, prepare, study, train
+from drjax import compare, evaluate, export, predict, prepare, review, study, train
 from drjax.errors import unknown
 
 _COMMANDS = {
     "predict": predict.main,
+    "review": review.main,
     "prepare": prepare.main,
     "train": train.main,
     "evaluate": evaluate.main,

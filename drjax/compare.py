@@ -2,7 +2,8 @@
 
   drjax compare scores/shipped scores/tuned --out=comparison
 
-Differences are from the first. It writes comparison.html, .md, .csv and .tex.
+Differences are from the first. It writes comparison.html, .md, .csv and .tex, and curves as
+PDF and SVG. Folders such as tuned_seed0 and tuned_seed1 also get their mean and deviation.
 """
 
 import sys

@@ -1,5 +1,6 @@
 """The library form of `drjax compare`."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,8 @@ from drjax.classes import kind, lesion_classes, positions
 from drjax.errors import DrjaxError
 from drjax.metrics.bootstrap import LESION_MEAN, SCORES, PhotoRows, draw_scores, middle
 from drjax.metrics.undefined import mean_scores
-from drjax.reports.comparison import Comparison, write_comparison
+from drjax.reports.comparison import FALSE_LESIONS, SENSITIVITY, Comparison, write_comparison
+from drjax.reports.curves import write_curves
 from drjax.reports.scores import PAPER_SCORES, cautions_of
 from drjax.reports.stored import Evaluation, read_results
 
@@ -29,7 +31,7 @@ def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) ->
 
     Args:
         evaluations: folders that `evaluate` wrote, of the same photos and masks.
-        out: a folder for comparison.html, .md, .csv and .tex.
+        out: a folder for comparison.html, .md, .csv and .tex, and the curves.
     """
     folders = [Path(os.path.normpath(Path(each).expanduser().absolute())) for each in evaluations]
     if len(set(folders)) < max(len(folders), 2):
@@ -45,7 +47,7 @@ def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) ->
         raise DrjaxError("These evaluations have no class in common.")
     is_whole = all(len(result.counts) == len(classes) for result in results.values())
 
-    rows, reference = [], None
+    rows, reference, curves = [], None, {}
     for name, result in results.items():
         own = [list(result.counts)[at or 0] for at in positions(classes, list(result.counts))]
         spelt = dict(zip(classes, own, strict=True))
@@ -61,6 +63,13 @@ def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) ->
                 if name != first_name and value is not None and base is not None:
                     cells += [value - base, *(gaps[score] or ())]
                 rows.append(_row(cells))
+        curves[name] = result.metrics, spelt
+        for score, label in itertools.product(
+            (SENSITIVITY, FALSE_LESIONS), lesion_classes(classes)
+        ):
+            rows.append(
+                _row([name, label, score, result.metrics["lesion_level"][spelt[label]][score]])
+            )
         paper = result.metrics["paper"]
         rows += [_row([name, "paper", key, paper[key]]) for key in PAPER_SCORES if is_whole]
     cautions = cautions_of({name: result.metrics for name, result in results.items()})
@@ -70,6 +79,7 @@ def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) ->
     if out is not None:
         with guarded(Path(out)):
             write_comparison(Path(out), comparison)
+            write_curves(Path(out), curves, classes)
     return comparison
 
 

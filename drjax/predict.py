@@ -38,6 +38,8 @@ flags.DEFINE_bool("camera_marks", True, CAMERA_MARKS_HELP, _FLAGS)
 flags.DEFINE_string(
     "known_marks", None, "An earlier --out, whose camera marks to leave out.", _FLAGS
 )
+flags.DEFINE_multi_string("threshold", None, "Such as 0.7 for all lesions, or EX=0.7.", _FLAGS)
+flags.DEFINE_integer("min_area", 0, "Drop lesions of fewer pixels.", 0, flag_values=_FLAGS)
 flags.DEFINE_string("config", None, "The experiment file, if the network is your own.", _FLAGS)
 define_host_flags(_FLAGS)
 
@@ -49,12 +51,23 @@ def _predict(arguments: Arguments) -> None:
     if _FLAGS.out is None:
         raise DrjaxError("Give --out a folder for the results.")
     config = model_config(_FLAGS.config, arguments.overrides, adjustable=("crf.options.",))
+    thresholds = _thresholds(_FLAGS.threshold or ())
     set_up_process(small_steps=_FLAGS.model is None, hosts=_FLAGS)
     from drjax.prediction import outputs, predict_photos, rows
     from drjax.reports import NOTICE
 
-    names = "model", "probabilities", "tta", "crf", "analyse_all", "camera_marks", "known_marks"
+    names = (
+        "model",
+        "probabilities",
+        "tta",
+        "crf",
+        "analyse_all",
+        "camera_marks",
+        "known_marks",
+        "min_area",
+    )
     options = {name: getattr(_FLAGS, name) for name in names}
+    options["thresholds"] = thresholds
     statuses = [
         row["status"] for row in predict_photos(photos, _FLAGS.out, config=config, **options)
     ]
@@ -65,6 +78,20 @@ def _predict(arguments: Arguments) -> None:
     faults = statuses.count(rows.UNREADABLE) + statuses.count(rows.FAILED)
     if faults:
         raise DrjaxError(f"{faults} file(s) could not be analysed. {outputs.SUMMARY} says why.")
+
+
+def _thresholds(texts: Sequence[str]) -> float | dict[str, float] | None:
+    parts = [part.rpartition("=") for text in texts for part in text.split(",")]
+    try:
+        by_class = {name.strip(): float(value) for name, _, value in parts}
+    except ValueError:
+        by_class = {}
+    if len(by_class) < len(parts) or ("" in by_class and len(parts) > 1):
+        raise DrjaxError(
+            f"Can't read --threshold={','.join(texts)}. Give one number such as 0.7, or a number "
+            "for each of some classes, such as EX=0.7,MA=0.4."
+        )
+    return by_class.get("", by_class or None)
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -8,6 +8,7 @@ from scipy import stats
 from drjax.comparison import compare
 from drjax.errors import DrjaxError
 from drjax.evaluation import evaluate
+from drjax.reports.comparison import comparison_tables
 from tests.trees import drawing, save
 
 NUMBERS = range(24)
@@ -81,3 +82,18 @@ def test_other_photos_other_masks_and_unfinished_evaluations_are_refused(top, tm
     (tmp_path / "other/counts.npz").write_bytes(b"cut")
     with pytest.raises(DrjaxError, match="holds no whole evaluation"):
         compare([top / "plain", tmp_path / "other"])
+
+
+def test_seeds_get_their_mean_and_deviation_and_the_curves_their_names(top, tmp_path):
+    names = ["$a$_seed0", "$a$_seed1"]
+    for name, source in zip(names, MASKS, strict=True):
+        shutil.copytree(top / source, tmp_path / name)
+    comparison = compare([tmp_path / name for name in names], tmp_path / "out")
+    tables = {table.title: table for table in comparison_tables(comparison)}
+    dice = [200 * TRUTH.sum() / (masks.sum() + TRUTH.sum()) for masks in MASKS.values()]
+    cell = f"{np.mean(dice):.1f} ± {np.std(dice, ddof=1):.1f}"
+    seeds = tables["Dice score (%): mean ± standard deviation over seeds"]
+    assert seeds[1:] == (["Model", "bleed", "Lesion mean"], [["$a$ (2 seeds)", cell, cell]])
+    assert tables["Lesion sensitivity (%)"].rows == [[name, "100.0"] for name in names]
+    assert ">$a$_seed1<" in (tmp_path / "out/froc.svg").read_text()
+    assert (tmp_path / "out/precision_recall.pdf").read_bytes().startswith(b"%PDF")

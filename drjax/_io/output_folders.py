@@ -139,7 +139,14 @@ def guarded(folder: Path) -> Iterator[Ledger]:
 PREDICT = OutputFolder(
     "predict",
     "predict.json",
-    ("summary.csv", "lesions.csv", "camera_marks.csv", "camera_marks.json", "report.html"),
+    (
+        "summary.csv",
+        "lesions.csv",
+        "lesions.coco.json",
+        "camera_marks.csv",
+        "camera_marks.json",
+        "report.html",
+    ),
     ("masks", "overlays", "probabilities", "report_files"),
 )
 EVALUATE = OutputFolder(
@@ -151,15 +158,27 @@ EVALUATE = OutputFolder(
 COMPARE = OutputFolder(
     "compare",
     "comparison.csv",
-    ("comparison.html", "comparison.md", "comparison.tex"),
+    (
+        "comparison.html",
+        "comparison.md",
+        "comparison.tex",
+        "precision_recall.pdf",
+        "precision_recall.svg",
+        "froc.pdf",
+        "froc.svg",
+    ),
     signature=b"evaluation,class,score",
+)
+# Its data set is not listed, so that `--data` finds it there.
+REVIEW = OutputFolder(
+    "review", "reviewed.json", ("summary.csv", "lesions.csv", "lesions.coco.json")
 )
 PREPARE = OutputFolder("prepare", "prepare.json", ("contact_sheet_*.jpg",))
 TRAIN = OutputFolder("train", "run.json", ("validation.png",), ("checkpoints",))
 STUDY = OutputFolder(
     "study", "study.json", ("study.html", "study.md", "study.tex"), ("runs", "scores", "figures")
 )
-_KINDS = PREDICT, EVALUATE, COMPARE, PREPARE, TRAIN, STUDY
+_KINDS = PREDICT, EVALUATE, COMPARE, REVIEW, PREPARE, TRAIN, STUDY
 
 
 def without_results(folder: Traversable, entries: list[Traversable]) -> list[Traversable]:

@@ -33,6 +33,11 @@ class Lesion(NamedTuple):
     confidence: float
 
     @property
+    def id(self) -> str:
+        """The class and the box, by which a review knows this lesion."""
+        return " ".join(map(str, (self.name, *self.box)))
+
+    @property
     def window(self) -> tuple[slice, slice]:
         """The box, as an index into a mask."""
         left, top, right, bottom = self.box
@@ -73,12 +78,18 @@ class Prediction:
         size = self.masks.shape[1], self.masks.shape[2]
         if not (dropped := among_marks(self.lesions, size, marks)):
             return self
+        return dataclasses.replace(self.dropping(dropped, classes), camera_marks=dropped)
+
+    def dropping(self, dropped: Sequence[Lesion], classes: Sequence[str]) -> Prediction:
+        """Returns this prediction with these of its lesions taken out of the masks and the list."""
+        if not dropped:
+            return self
         masks, kept = self.masks.copy(), [each for each in self.lesions if each not in dropped]
         for lesion in dropped:
             masks[classes.index(lesion.name)][lesion.window] &= ~self.pixels_of(lesion, classes)
         for lesion in kept if self.are_boxes else ():
             masks[classes.index(lesion.name)][lesion.window] = True
-        return dataclasses.replace(self, masks=masks, lesions=kept, camera_marks=dropped)
+        return dataclasses.replace(self, masks=masks, lesions=kept)
 
     def packed(self) -> dict[str, Any]:
         """Returns the masks and lesions as a few kilobytes of JSON values."""

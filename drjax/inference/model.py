@@ -166,6 +166,7 @@ class Model:
 
     predictor: Predictor | Ensemble
     camera_marks: Sequence[CameraMark] = ()
+    min_area: int = 0  # In the photo's pixels.
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -210,7 +211,10 @@ class Model:
         fault = fault_of_picture(pixels, retina, min(filter(None, diameters), default=None))
         if fault and only_gradable:
             raise UngradableError(fault)
-        result = Result(self.classes, self.predictor(pixels, retina), retina)
+        found = self.predictor(pixels, retina)
+        small = [each for each in found.lesions if each.area < self.min_area]
+        found = found.dropping([each for each in small if not is_disc(each.name)], self.classes)
+        result = Result(self.classes, found, retina)
         if not (fault or result.disc):
             fault = fault_without_disc(pixels, retina, was_sought=any(map(is_disc, self.classes)))
         if fault and only_gradable:

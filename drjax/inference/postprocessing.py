@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from drjax.classes import is_disc
+from drjax.data.images import Masks
 from drjax.data.views import View
 from drjax.inference.bundle import Card
 from drjax.inference.confidence import calibrated
@@ -137,6 +138,15 @@ def from_boxes(found: Boxes, view: View, card: Card) -> Prediction:
             lesions.append(lesion)
     paint = functools.partial(paint_boxes, *boxes, len(card.classes), view.photo_size)
     return Prediction(masks, paint, lesions, boxes, are_boxes=True, pixel_area=view.pixel_area)
+
+
+def lesions_of_masks(masks: Masks, classes: Sequence[str]) -> list[Lesion]:
+    """Returns the regions of masks that no network made, each with a confidence of 1."""
+    width, lesions = masks.shape[2], []
+    for name, mask in zip(classes, masks, strict=True):
+        positions = np.flatnonzero(mask)
+        lesions += _Regions.of(positions, np.ones(len(positions)), width).lesions(name, width)
+    return lesions
 
 
 def _within_retina(logits: Logits, view: View, head: Head) -> Logits:

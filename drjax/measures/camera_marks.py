@@ -146,7 +146,9 @@ def _marks_of_one_camera(sightings: Sequence[Sighting]) -> Iterator[CameraMark]:
         if not (members.size and is_free[members].all()):
             continue
         mark = mark_of(members)
-        by_chance = (len(near(mark, _NEIGHBOURHOOD)) - len(members)) / (_NEIGHBOURHOOD**2 - 1)
+        # One more, since an empty neighbourhood does not prove that lesions never lie there.
+        others = 1 + len(np.setdiff1d(near(mark, _NEIGHBOURHOOD), members))
+        by_chance = others / (_NEIGHBOURHOOD**2 - 1)
         needed = _eyes_needed(by_chance, tries=len(spots))
         shots = [sightings[index] for index in np.unique(photo_of[members])]
         if len(shots) >= needed:

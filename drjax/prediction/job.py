@@ -57,6 +57,7 @@ class Job:
             "weights_sha256": [member.card.weights_sha256 for member in members],
             "thresholds": predictor.card.thresholds,
             "confidences": predictor.card.confidences,
+            "min_area": model.min_area,
             "tta": predictor.tta,
             "crf": predictor.crf and dataclasses.asdict(predictor.crf),
             "probabilities": probabilities,

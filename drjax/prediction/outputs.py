@@ -11,19 +11,23 @@ from typing import Any
 
 import cv2
 import numpy as np
+from jaxtyping import Bool
 
-from drjax._io.files import lock_or_refuse, read_file, remove, write_bytes
+from drjax._io.files import fingerprint, lock_or_refuse, read_file, remove, write_bytes
 from drjax._io.output_folders import PREDICT, ledger_of
 from drjax.classes import CLASSES
 from drjax.data.images import Rgb
 from drjax.errors import DrjaxError
+from drjax.inference.findings import lesions_in
 from drjax.inference.model import Result
 from drjax.prediction.rows import Row
 from drjax.reports import browser
 from drjax.reports.overlays import Bgr, find_outlines, overlay
 
 LESIONS, SUMMARY, REPORT = "lesions.csv", "summary.csv", "report.html"
-CAMERA_MARKS = "camera_marks.csv"
+CAMERA_MARKS, COCO = "camera_marks.csv", "lesions.coco.json"
+# The stem and the row of each of the last call's photos, for `review`.
+LISTING = ".photos.json"
 MASKS, _OVERLAYS, PROBABILITIES = "masks", "overlays", "probabilities"
 # The digests of the photos that the models were trained on, for `evaluate`.
 TRAININGS = ".trainings.json"
@@ -68,6 +72,12 @@ class PhotoOutputs:
         except OSError, ValueError:
             return {}
 
+    def identity(self) -> str:
+        """Returns a key that changes with the photo, its name and what the model found in it."""
+        receipt = self.receipt()
+        marks = (lesion.id for lesion in lesions_in(receipt["result"]))
+        return fingerprint([receipt["row"]["file"], receipt["digest"], *marks])
+
     def reusable(self, settings: str, name: str, digest: str) -> Row | None:
         """Returns the row of summary.csv, if all files are there and were made from these."""
         receipt = self.receipt()
@@ -110,10 +120,9 @@ class PhotoOutputs:
 
     def _findings(self, canvas: Bgr, result: Result) -> Iterator[tuple[Path, bytes]]:
         for name, mask in result.masks.items():
-            content = _png(mask.view(np.uint8) * 255) if mask.any() else _empty_png(mask.shape)
-            yield self.class_file(MASKS, name), content
+            yield self.class_file(MASKS, name), mask_png(mask)
         outlines = find_outlines(result.prediction, result.classes)
-        yield browser.photo_files(self.out, self.stem)[1], browser.findings(outlines, result)
+        yield browser.photo_files(self.out, self.stem)[1], browser.findings(result)
         yield self._overlay_file, overlay(canvas, outlines, result)
 
     def finish(self, **made_from: Any) -> None:
@@ -143,6 +152,10 @@ class PhotoOutputs:
 
     def _write_receipt(self, **content: Any) -> None:
         write_bytes(self.receipt_file, json.dumps(content).encode())
+
+
+def mask_png(mask: Bool[np.ndarray, "height width"]) -> bytes:
+    return _png(mask.view(np.uint8) * 255) if mask.any() else _empty_png(mask.shape)
 
 
 def _png(levels: np.ndarray) -> bytes:

@@ -12,11 +12,13 @@ from typing import Any
 from urllib.parse import quote
 
 import cv2
+import numpy as np
 
-from drjax.classes import lesion_classes, long_name
+from drjax.classes import is_disc, lesion_classes, long_name
+from drjax.inference.findings import Lesion
 from drjax.inference.model import Result
 from drjax.reports import write_page
-from drjax.reports.overlays import Bgr, Outlines, colours_of
+from drjax.reports.overlays import Bgr, colours_of
 
 FOLDER = "report_files"
 _LONGEST_SIDE = 2400
@@ -34,15 +36,25 @@ def picture(photo: Bgr) -> bytes:
     return cv2.imencode(".jpg", photo, (cv2.IMWRITE_JPEG_QUALITY, 92))[1].tobytes()
 
 
-def findings(outlines: Outlines, result: Result) -> bytes:
+def findings(result: Result) -> bytes:
     """Returns the second, which is a script, since a page opened as a file may not fetch data."""
-    paths = {
-        name: "".join(f"M{' '.join(map(str, line.ravel().tolist()))}z" for line in lines)
-        for name, lines in outlines.items()
-    }
+
+    def described(lesion: Lesion) -> dict[str, Any]:
+        pixels = result.prediction.pixels_of(lesion, result.classes).view(np.uint8)
+        lines, _ = cv2.findContours(
+            pixels, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=lesion.box[:2]
+        )
+        return {
+            "id": lesion.id,
+            "name": lesion.name,
+            "box": lesion.box,
+            "confidence": round(lesion.confidence, 3),
+            "outline": "".join(f"M{' '.join(map(str, line.ravel().tolist()))}z" for line in lines),
+        }
+
     content = {
-        "paths": paths,
-        "lesions": [[each.name, *each.box, round(each.confidence, 3)] for each in result.lesions],
+        "lesions": list(map(described, result.lesions)),
+        "discs": [described(each) for each in result.prediction.lesions if is_disc(each.name)],
         "cameraMarks": [each.box for each in result.camera_marks],
     }
     return f"showFindings({json.dumps(content, separators=(',', ':'))});\n".encode()
@@ -54,8 +66,10 @@ def write_report(
     stems: Sequence[str],
     classes: Sequence[str],
     settings: Mapping[str, Any],
+    identities: Mapping[str, str],
     camera_marks: int = 0,
 ) -> None:
+    """Writes the page. A review knows each analysed photo by its entry in `identities`."""
     links = [quote(os.fsencode(f"{FOLDER}/{stem}")) for stem in stems]
     write_page(
         path,
@@ -65,5 +79,6 @@ def write_report(
         lesion_classes=lesion_classes(classes),
         long_names={name: long_name(name) for name in classes},
         settings=settings,
+        identities=identities,
         camera_marks=camera_marks,
     )

@@ -1,15 +1,17 @@
 """An evaluation as one offline page, with its curves and confusion matrix."""
 
+import functools
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from drjax.reports import scores, write_page
+from drjax.reports import curves, scores, write_page
 from drjax.reports.pictures import OUTCOME_COLOURS
 from drjax.reports.scores import Metrics
 
@@ -40,9 +42,11 @@ def write_evaluation(path: Path, metrics: scores.Metrics, worst: Sequence[PoorPh
 
 def plots(metrics: Metrics) -> dict[str, bytes]:
     """Draws the curves and the confusion matrix as PNG, and returns them by caption."""
-    drawings = {
-        "Precision and recall of pixels. Dots mark the model's masks.": _precision_recall,
-        "FROC: lesions found against false detections. Dots mark the model's masks.": _froc,
+    precision_recall = functools.partial(_each_class, curves.precision_recall, "precision_recall")
+    froc = functools.partial(_each_class, curves.froc, "lesion_level")
+    drawings: dict[str, Callable[[Axes, Metrics], None]] = {
+        "Precision and recall of pixels. Dots mark the model's masks.": precision_recall,
+        "FROC: lesions found against false detections. Dots mark the model's masks.": froc,
         "Confusion matrix: where each true label's pixels went, %.": _confusion,
     }
     pictures = {}
@@ -67,33 +71,14 @@ def _as_png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def _precision_recall(axes: Axes, metrics: Metrics) -> None:
-    for name, curve in metrics["precision_recall"].items():
-        _curve(axes, metrics, name, (curve, metrics["classes"][name]), "recall", "precision")
-    axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02))
-
-
-def _froc(axes: Axes, metrics: Metrics) -> None:
-    for name, found in metrics["lesion_level"].items():
-        _curve(axes, metrics, name, (found["froc"], found), "false_per_photo", "sensitivity")
-    axes.set_xscale("symlog", linthresh=1)
-    axes.set(xlabel="False detections a photo", ylabel="Sensitivity", xlim=(0, 300))
-    axes.set_xticks((0, 1, 10, 100), ("0", "1", "10", "100"))
-
-
-def _curve(
-    axes: Axes, metrics: Metrics, name: str, sources: tuple[Metrics, Metrics], x: str, y: str
-) -> None:
-    """Draws a class's curve from the first of `sources`, and its masks' dot from the second."""
-    axes.set_ylim(0, 1.02)
-    axes.grid(True, alpha=0.3)
-    if metrics["classes"][name]["ap"] is None:
-        return
-    colour = f"C{list(metrics['classes']).index(name)}"
-    line, dot = (np.array([source[x], source[y]], float) for source in sources)
-    axes.plot(*line, color=colour, label=name)
-    axes.plot(*dot, "o", color=colour)
-    axes.legend(loc="best", fontsize="small")
+def _each_class(draw: curves.Draw, key: str, axes: Axes, metrics: Metrics) -> None:
+    """Draws the curves of the classes under `key` that any photo holds."""
+    names = [name for name in metrics[key] if metrics["classes"][name]["ap"] is not None]
+    colours = [f"C{list(metrics['classes']).index(name)}" for name in names]
+    for name, colour in zip(names, colours, strict=True):
+        draw(axes, metrics, name, colour)
+    if names:
+        axes.legend([Line2D([], [], color=each) for each in colours], names, fontsize="small")
 
 
 def _confusion(axes: Axes, metrics: Metrics) -> None:

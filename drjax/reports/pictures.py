@@ -19,7 +19,7 @@ from drjax.reports.overlays import Outlines, colours_of, find_outlines, mask_out
 _PANEL_WIDTH = 1000
 _OUTCOME_WIDTH = 1400
 _BAR_HEIGHT = 34
-OUTCOME_COLOURS = {"hit": (0, 255, 60), "missed": (0, 110, 255), "false": (255, 255, 255)}
+OUTCOME_COLOURS = {"hit": (0, 255, 60), "missed": (0, 110, 255), "false": (255, 0, 255)}
 _TILE, _TILES_ACROSS = (600, 450), 4
 
 

@@ -39,6 +39,13 @@ def test_what_recurs_in_four_eyes_is_a_mark_and_in_three_is_not():
     assert find_marks(dusty[1:] + clean) == []
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_mark_whose_area_varies_widely_is_found(seed):
+    areas = np.random.default_rng(seed).lognormal(5.5, 1.3, 25)
+    marks = find_marks([sighting(eye(n), [(*DUST[:2], area)]) for n, area in enumerate(areas)])
+    assert {(mark.x, mark.y) for mark in marks} == {DUST[:2]}
+
+
 def test_photos_of_another_size_are_of_another_camera():
     sizes = [SIZE] * 3 + [(2560, 3300)] * 3
     assert find_marks([sighting(eye(n), [DUST], size) for n, size in enumerate(sizes)]) == []
