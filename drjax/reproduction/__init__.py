@@ -138,8 +138,15 @@ class _Study:
             return
         record.withdraw(scores)
         settings = dataclasses.asdict(config.data.split)
+        # The paper counts dust as its networks mark it.
         metrics = evaluate(
-            self.data, model=model, split=self.split, split_settings=settings, crf=crf, out=scores
+            self.data,
+            model=model,
+            split=self.split,
+            split_settings=settings,
+            crf=crf,
+            camera_marks=False,
+            out=scores,
         )
         _log.info(
             "%s: lesion mean ap %s%%, iou %s%%.",
