@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -17,7 +18,12 @@ from drjax.reports.scores import Metrics
 
 _PANELS_ACROSS = 4
 # Names stay text that an editor can change, and the same curves give the same file.
-_STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "", "pdf.fonttype": 42}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "",
+    "pdf.fonttype": 42,
+}
 _WITHOUT_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 # An evaluation's metrics, and its own spelling of each class.

@@ -60,7 +60,7 @@ def review(
         for file in (*earlier, folder / outputs.SUMMARY):
             remove(file)
         write_json(folder / REVIEW.record, {"drjax": drjax.__version__, "photos": len(corrected)})
-        manifest = []
+        manifest: list[Row] = []
 
         def each_photo() -> Iterator[tuple[str, Prediction]]:
             for name, files in tracked(analysed.items(), "Correcting", len(analysed)):

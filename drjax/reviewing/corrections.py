@@ -121,7 +121,9 @@ def _redrawn(
     outlines: Outlines, spelling: Mapping[str, str], classes: Sequence[str], found: Prediction
 ) -> Prediction:
     masks = np.zeros(found.masks.shape, bool)
-    for name, mask in outlines.layer(spelling).read((masks.shape[1], masks.shape[2])).items():
+    for name, mask in (
+        outlines.layer(spelling).read((found.masks.shape[1], found.masks.shape[2])).items()
+    ):
         masks[classes.index(name)] = mask
     if np.array_equal(masks, found.masks):
         return found
