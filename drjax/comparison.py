@@ -14,7 +14,6 @@ from drjax.errors import DrjaxError
 from drjax.metrics.bootstrap import LESION_MEAN, SCORES, PhotoRows, draw_scores, middle
 from drjax.metrics.undefined import mean_scores
 from drjax.reports.comparison import FALSE_LESIONS, SENSITIVITY, Comparison, write_comparison
-from drjax.reports.curves import write_curves
 from drjax.reports.scores import PAPER_SCORES, cautions_of
 from drjax.reports.stored import Evaluation, read_results
 
@@ -77,6 +76,9 @@ def compare(evaluations: Sequence[str | Path], out: str | Path | None = None) ->
         cautions.append(f"Only the classes that all have are compared: {', '.join(classes)}.")
     comparison = Comparison(list(results), len(first.names), len(set(first.groups)), rows, cautions)
     if out is not None:
+        # Imported here, since Matplotlib is slow to load and only the files need it.
+        from drjax.reports.curves import write_curves
+
         with guarded(Path(out)):
             write_comparison(Path(out), comparison)
             write_curves(Path(out), curves, classes)

@@ -3,8 +3,7 @@
   drjax predict --sample --out=results
   drjax predict clinic_photos more/eye.jpg --out=results
 
-Folders are searched with their sub-folders. Open report.html in the results to browse them.
-The same command again continues where it stopped. Research software, not a medical device.
+Sub-folders are searched, and a second call continues. Research software, not a medical device.
 """
 
 import sys

@@ -34,14 +34,14 @@ def test_the_demo_learns_and_is_scored_on_held_out_photos(tmp_path):
         ["drjax", "evaluate"],
         *(
             [f"drjax.{name}"]
-            for name in ("train", "predict", "prepare", "compare", "export", "study")
+            for name in ("train", "predict", "prepare", "compare", "export", "study", "review")
         ),
     ],
 )
 def test_help_fits_a_screen_shows_an_example_and_loads_no_jax(command):
     result = run("-X", "importtime", "-m", *command, "--help")
     assert len(result.stdout.splitlines()) <= 24
-    assert re.search(r"drjax \w+ (--\w+|scores/)", result.stdout)
+    assert re.search(r"drjax \w+ (--\w+|scores/|results )", result.stdout)
     assert "jaxlib" not in result.stderr
 
 

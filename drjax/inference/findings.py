@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 
-from drjax.classes import is_disc
+from drjax.classes import CLASSES, kind, lesion_classes
 from drjax.data.images import Masks
 from drjax.measures.camera_marks import CameraMark, Spots, at_marks
 from drjax.tasks.detection import Boxes
@@ -117,8 +117,8 @@ def lesions_in(packed: dict[str, Any]) -> list[Lesion]:
 
 
 def spots_of(lesions: Sequence[Lesion]) -> Spots:
-    """Returns the places and sizes of all but the optic disc, which is alike in every eye."""
-    rows = [(each.x, each.y, each.area) for each in lesions if not is_disc(each.name)]
+    """Returns the places and sizes of the lesions that could be camera marks."""
+    rows = [(each.x, each.y, each.area) for each in filter(_may_be_mark, lesions)]
     return np.array(rows, float).reshape(-1, 3)
 
 
@@ -126,5 +126,10 @@ def among_marks(
     lesions: Sequence[Lesion], size: tuple[int, int], marks: Sequence[CameraMark]
 ) -> list[Lesion]:
     """Returns the lesions of a photo of this size that are camera marks."""
-    candidates = [each for each in lesions if not is_disc(each.name)]
+    candidates = list(filter(_may_be_mark, lesions))
     return [candidates[i] for i in np.flatnonzero(at_marks(spots_of(candidates), size, marks))]
+
+
+def _may_be_mark(lesion: Lesion) -> bool:
+    # The optic disc lies at one place in every eye, and so may a user's own class.
+    return kind(lesion.name) in lesion_classes(CLASSES)

@@ -28,6 +28,8 @@ LEAST_EYES = 4
 _WANDER, _WANDER_OF_WIDTH = 0.002, 0.15
 # Its area varies by up to this factor, with the light and with what lies behind it.
 _AREA_FACTOR = 5
+# No mark covers more of the photo. Larger regions share a centre merely by being large.
+_LARGEST = 0.01
 # Lesions are counted this many times further out, to see how often they would coincide by chance.
 _NEIGHBOURHOOD = 8
 # At most this share of a camera's sets of photos would get a mark from lesions that coincide.
@@ -63,6 +65,7 @@ class CameraMark:
         """Says which spots are of about this size, and within `reach` times the radius."""
         x, y, area = spots.T
         is_as_large = np.abs(np.log(area / self.area)) <= math.log(_AREA_FACTOR)
+        is_as_large &= area <= _LARGEST * self.width * self.height
         return is_as_large & (np.hypot(x - self.x, y - self.y) <= reach * self.radius)
 
 
@@ -138,7 +141,7 @@ def _marks_of_one_camera(sightings: Sequence[Sighting]) -> Iterator[CameraMark]:
     wider = tree.query_ball_point(spots[:, :2], _NEIGHBOURHOOD * radii, return_length=True)
     # Most crowds are plainly chance, and testing them one by one would take long.
     is_likely = (crowds >= LEAST_EYES) & (pdtrc(crowds - 2, wider / _NEIGHBOURHOOD**2) < _CHANCE)
-    seeds = np.flatnonzero(is_likely)
+    seeds = np.flatnonzero(is_likely & (spots[:, 2] <= _LARGEST * height * width))
     for seed in seeds[np.lexsort((*spots[seeds].T, -crowds[seeds]))]:
         if not is_free[seed]:
             continue

@@ -6,6 +6,7 @@ import pytest
 
 from drjax.data import synthetic
 from drjax.errors import DrjaxError
+from drjax.inference.findings import Lesion, spots_of
 from drjax.measures.camera_marks import Sighting, find_marks, read_marks, thumbnail
 
 SIZE = (2560, 3200)
@@ -44,6 +45,15 @@ def test_a_mark_whose_area_varies_widely_is_found(seed):
     areas = np.random.default_rng(seed).lognormal(5.5, 1.3, 25)
     marks = find_marks([sighting(eye(n), [(*DUST[:2], area)]) for n, area in enumerate(areas)])
     assert {(mark.x, mark.y) for mark in marks} == {DUST[:2]}
+
+
+def test_a_large_plaque_at_the_centre_of_every_eye_is_no_mark():
+    assert find_marks([sighting(eye(n), [(1600, 1280, 200_000)]) for n in range(8)]) == []
+
+
+def test_a_users_own_class_may_lie_at_one_place_in_every_eye():
+    lesions = [Lesion(name, 5, 6, (0, 0, 9, 9), 70, 1) for name in ("fovea", "OD", "Hemorrhages")]
+    assert spots_of(lesions).tolist() == [[5, 6, 70]]
 
 
 def test_photos_of_another_size_are_of_another_camera():

@@ -97,11 +97,11 @@ def test_the_fitted_threshold_has_nearly_the_best_dice_on_the_validation_photos(
 
 
 def test_folds_score_the_photos_they_held_out_and_join_for_the_test(top):
-    crossed = evaluate(top / "set", model=top / "folds", split="validation")
+    # Camera marks depend on which photos are scored together.
+    options = {"split": "validation", "camera_marks": False}
+    crossed = evaluate(top / "set", model=top / "folds", **options)
     assert (crossed["photos"], crossed["cross_validated"], crossed["trained_on"]) == (8, True, [])
-    parts = [
-        evaluate(top / "set", model=top / f"folds/fold_{k}", split="validation") for k in (0, 1)
-    ]
+    parts = [evaluate(top / "set", model=top / f"folds/fold_{k}", **options) for k in (0, 1)]
     np.testing.assert_array_equal(
         crossed["paper"]["confusion"], np.add(*(part["paper"]["confusion"] for part in parts))
     )
