@@ -70,6 +70,9 @@ class Prediction:
     def pixels_of(self, lesion: Lesion, classes: Sequence[str]) -> Bool[np.ndarray, "rows columns"]:
         """Returns a lesion's pixels within its box, into whose corners others may reach."""
         part = np.ascontiguousarray(self.masks[classes.index(lesion.name)][lesion.window])
+        # A box seldom holds any other region, and labelling thousands of them is slow.
+        if np.count_nonzero(part) == lesion.area:
+            return part
         _, labels, boxes, _ = cv2.connectedComponentsWithStats(part.view(np.uint8))
         return labels == 1 + np.argmax(boxes[1:, cv2.CC_STAT_WIDTH] * boxes[1:, cv2.CC_STAT_HEIGHT])
 
@@ -84,7 +87,8 @@ class Prediction:
         """Returns this prediction with these of its lesions taken out of the masks and the list."""
         if not dropped:
             return self
-        masks, kept = self.masks.copy(), [each for each in self.lesions if each not in dropped]
+        masks, gone = self.masks.copy(), set(dropped)
+        kept = [each for each in self.lesions if each not in gone]
         for lesion in dropped:
             masks[classes.index(lesion.name)][lesion.window] &= ~self.pixels_of(lesion, classes)
         for lesion in kept if self.are_boxes else ():
