@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from drjax.classes import is_disc
@@ -47,6 +46,8 @@ def calibrated(
 
 def fit(features: Features, is_true: Bool[np.ndarray, " lesions"]) -> Calibration:
     """Fits one class's weights to lesions that were checked against masks."""
+    # Imported here, since only training fits and every `predict` would wait for it.
+    from scipy.optimize import minimize
 
     def loss(weights: Float[np.ndarray, " 4"]) -> tuple[float, Float[np.ndarray, " 4"]]:
         odds, change = features @ weights, weights - _UNCHANGED

@@ -92,9 +92,8 @@ class Result:
         """The optic disc's area in pixels, or None unless all of it is in view."""
         if (disc := self.disc) is None:
             return None
-        left, top, right, bottom = disc.box
-        marked = self.masks[disc.name][top:bottom, left:right].astype(np.uint8)
-        edge = cv2.convexHull(cv2.findNonZero(marked)).reshape(-1, 2) + np.array([left, top])
+        marked = self.masks[disc.name][disc.window].astype(np.uint8)
+        edge = cv2.convexHull(cv2.findNonZero(marked)).reshape(-1, 2) + np.array(disc.box[:2])
         outline = self.retina.outline.astype(np.float32)
         room = min(cv2.pointPolygonTest(outline, point, True) for point in edge.tolist())
         return self._area(disc) if room > _NEAR_THE_EDGE * self.retina.diameter else None

@@ -59,7 +59,7 @@ class CameraMark:
     @property
     def radius(self) -> float:
         """A lesion whose centre is within this many pixels can be this mark."""
-        return _WANDER * max(self.width, self.height) + _WANDER_OF_WIDTH * math.sqrt(self.area)
+        return float(_radius(self.area, (self.height, self.width)))
 
     def covers(self, spots: Spots, reach: float = 1) -> Bool[np.ndarray, " spots"]:
         """Says which spots are of about this size, and within `reach` times the radius."""
@@ -120,6 +120,10 @@ def read_marks(source: str | Path) -> list[CameraMark]:
         raise DrjaxError(f"{path} is no {FILE} of drjax predict: {explain(error)}") from error
 
 
+def _radius(area: float | Float[np.ndarray, " spots"], size: Size) -> Float[np.ndarray, "..."]:
+    return _WANDER * max(size) + _WANDER_OF_WIDTH * np.sqrt(np.asarray(area))
+
+
 def _marks_of_one_camera(sightings: Sequence[Sighting]) -> Iterator[CameraMark]:
     if len(sightings) < LEAST_EYES:
         return
@@ -136,7 +140,7 @@ def _marks_of_one_camera(sightings: Sequence[Sighting]) -> Iterator[CameraMark]:
         x, y, area = np.median(spots[members], axis=0).round(1).tolist()
         return CameraMark(width, height, x, y, area, len(set(photo_of[members].tolist())))
 
-    radii = _WANDER * max(height, width) + _WANDER_OF_WIDTH * np.sqrt(spots[:, 2])
+    radii = _radius(spots[:, 2], (height, width))
     crowds = tree.query_ball_point(spots[:, :2], radii, return_length=True)
     wider = tree.query_ball_point(spots[:, :2], _NEIGHBOURHOOD * radii, return_length=True)
     # Most crowds are plainly chance, and testing them one by one would take long.

@@ -40,7 +40,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     cells = {(r["evaluation"], r["class"], r["score"]): r for r in comparison.rows}
     first, *others = names = comparison.names
     over = resampled(comparison.photos, comparison.groups)
-    tables = []
+    tables, seeds = [], _seeds_by_model(names)
     for score, title in _TITLES.items():
         if not (labels := list(dict.fromkeys(label for _, label, key in cells if key == score))):
             continue
@@ -51,7 +51,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
             rows += [[f"{name} minus {first}", *map(difference_of, own[name])] for name in others]
         spread = f", with 95% intervals over {over}" if score in SCORES else ""
         tables.append(Table(title + spread, header, rows))
-        if seeds := _seeds_by_model(names):
+        if seeds:
             rows = [
                 [
                     f"{model} ({len(runs)} seeds)",

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from drjax._io.files import write_bytes
-from drjax.classes import is_disc, long_name
+from drjax.classes import lesion_classes, long_name
 from drjax.reports.scores import Metrics
 
 _PANELS_ACROSS = 4
@@ -48,9 +48,8 @@ def froc(axes: Axes, metrics: Metrics, name: str, colour: str) -> None:
 
 def write_curves(out: Path, evaluations: Mapping[str, Spelt], classes: Sequence[str]) -> None:
     """Writes precision_recall and froc, each as PDF and SVG."""
-    lesions = [name for name in classes if not is_disc(name)]
     with matplotlib.rc_context(_STYLE):
-        for draw, shown in (precision_recall, classes), (froc, lesions):
+        for draw, shown in (precision_recall, classes), (froc, lesion_classes(classes)):
             figure = _panels(draw, evaluations, shown)
             for suffix, metadata in _WITHOUT_DATE.items():
                 figure.savefig(file := io.BytesIO(), format=suffix, metadata=metadata)
